@@ -5,19 +5,24 @@ import gc
 import socket
 import struct
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from functools import partial
 
 import pytest
 import uvloop
 from aiokafka import TopicPartition
+from aiokafka.client import ConnectionGroup, CoordinationType
 from aiokafka.errors import KafkaConnectionError, NodeNotReadyError, NotCoordinatorError
 from aiokafka.protocol.admin import ApiVersionResponse_v0
 from aiokafka.protocol.commit import OffsetCommitRequest, OffsetFetchRequest, OffsetFetchResponse_v2
+from aiokafka.protocol.coordination import FindCoordinatorResponse_v0
+from aiokafka.protocol.group import HeartbeatRequest, HeartbeatResponse_v0
 from aiokafka.protocol.metadata import MetadataRequest, MetadataResponse_v1
 
 from loopwarden.kafka import connection, failover
 from loopwarden.kafka.connection import Connection, opened
 
 METADATA, OFFSET_COMMIT, OFFSET_FETCH, API_VERSIONS = 3, 8, 9, 18
+FIND_COORDINATOR, HEARTBEAT = 10, 12
 NODES = (1, 2, 3)
 
 
@@ -25,6 +30,7 @@ class Brokers:
     def __init__(self):
         self.ports, self.frozen, self.dropped = {}, set(), set()
         self.descriptions, self._writers = 0, {}
+        self.holds_a_commit = asyncio.Event()
 
     def connection(self, *nodes):
         return Connection(",".join(f"127.0.0.1:{self.ports[node]}" for node in nodes))
@@ -33,8 +39,11 @@ class Brokers:
         self._writers[node] = writer
         with suppress(EOFError, OSError, asyncio.CancelledError):
             while request := await reader.readexactly(int.from_bytes(await reader.readexactly(4))):
-                if node not in self.frozen:
-                    answer = request[4:8] + self._answer(int.from_bytes(request[:2])).encode()
+                if (key := int.from_bytes(request[:2])) == OFFSET_COMMIT:
+                    self.holds_a_commit.set()
+                    await reader.read()  # As in Kafka, what follows on the connection waits.
+                elif node not in self.frozen:
+                    answer = request[4:8] + self._answer(key).encode()
                     writer.write(struct.pack(">i", len(answer)) + answer)
         writer.close()
 
@@ -52,7 +61,12 @@ class Brokers:
     def _answer(self, key):
         if key == API_VERSIONS:
             versions = [(METADATA, 1, 1), (OFFSET_COMMIT, 2, 2), (OFFSET_FETCH, 2, 2)]
+            versions += [(FIND_COORDINATOR, 0, 0), (HEARTBEAT, 0, 0)]
             return ApiVersionResponse_v0(0, versions)
+        if key == FIND_COORDINATOR:
+            return FindCoordinatorResponse_v0(0, 3, "127.0.0.1", self.ports[3])
+        if key == HEARTBEAT:
+            return HeartbeatResponse_v0(0)
         if key == OFFSET_FETCH:
             return OffsetFetchResponse_v2([], NotCoordinatorError.errno)
         self.descriptions += 1
@@ -125,6 +139,47 @@ def test_a_request_waits_for_a_slow_broker_but_not_for_a_dropped_one(connected, 
             brokers.dropped.add(2)
             with pytest.raises(error):
                 await stuck
+
+    asyncio.run(scenario())
+
+
+def test_a_heartbeat_does_not_wait_behind_a_commit():
+    async def scenario():
+        async with cluster() as brokers, opened(brokers.connection(1).admin()) as admin:
+            send = partial(admin._client.send, 1, group=ConnectionGroup.COORDINATION)
+            commit = asyncio.create_task(send(OffsetCommitRequest("workers", 1, "me", -1, [])))
+            await brokers.holds_a_commit.wait()
+            assert (await send(HeartbeatRequest("workers", 1, "me"))).error_code == 0
+            assert commit.cancel()
+
+    asyncio.run(scenario())
+
+
+def test_any_broker_that_answers_will_do_to_name_the_coordinator(monkeypatch):
+    async def scenario():
+        async with cluster() as brokers, opened(brokers.connection(1).admin()) as admin:
+            brokers.frozen = {1, 2}
+            monkeypatch.setattr(admin._client, "_nodes", lambda: list(NODES))
+            assert await admin._client.coordinator_lookup(CoordinationType.GROUP, "workers") == 3
+
+    asyncio.run(scenario())
+
+
+def test_an_idle_client_sends_nothing_to_a_broker_that_another_found_dropped():
+    async def scenario():
+        async with cluster() as brokers, AsyncExitStack() as stack:
+            shared = brokers.connection(1)
+            idle, busy = [
+                (await stack.enter_async_context(opened(shared.admin()))) for _ in range(2)
+            ]
+            request = HeartbeatRequest("workers", 1, "me")
+            brokers.dropped.add(2)
+            await busy._client.force_metadata_update()
+            with pytest.raises(NodeNotReadyError, match="dropped"):
+                await idle._client.send(2, request)
+            brokers.dropped.clear()
+            await idle._client.force_metadata_update()
+            assert (await idle._client.send(2, request)).error_code == 0
 
     asyncio.run(scenario())
 

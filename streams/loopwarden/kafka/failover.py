@@ -24,6 +24,8 @@ from aiokafka.errors import (
     for_code,
 )
 from aiokafka.protocol.commit import OffsetCommitRequest, OffsetFetchRequest
+from aiokafka.protocol.coordination import FindCoordinatorRequest
+from aiokafka.protocol.group import HeartbeatRequest
 from aiokafka.protocol.metadata import MetadataRequest
 
 log = logging.getLogger(__name__)
@@ -39,6 +41,9 @@ MAX_LOOKUPS, LOOKUPS_SECONDS = 3, 0.5
 """So many in that time. While a partition has no leader, aiokafka asks again without a pause."""
 
 _FAILURES = (OSError, KafkaError)
+_HEARTBEATS = ConnectionGroup.COORDINATION + 1
+"""A connection of their own. A broker serves each connection in order, and holds a commit for
+5 s while a replica is frozen, so a heartbeat behind commits would miss its session."""
 
 
 class _Pending(NamedTuple):
@@ -88,12 +93,26 @@ class FailoverClient(AIOKafkaClient):  # type: ignore[misc]
     def get_random_node(self) -> int | None:
         return next(iter(self._nodes()), None)
 
+    async def coordinator_lookup(self, coordinator_type: int, coordinator_key: str) -> int:
+        request = FindCoordinatorRequest(coordinator_key, coordinator_type)
+        answer = await _first_answer(lambda node: self.send(node, request), self._nodes())
+        if answer is None:
+            raise NodeNotReadyError("no broker named the coordinator")
+        if answer.error_code:
+            raise for_code(answer.error_code)()
+        return int(answer.coordinator_id)
+
     async def send(
         self, node_id: int, request: Any, *, group: int = ConnectionGroup.DEFAULT
     ) -> Any:
         # aiokafka shields a commit in a task, whose error nobody takes once its caller has left.
         if isinstance(request, OffsetCommitRequest) and (task := asyncio.current_task()):
             task.add_done_callback(lambda done: done.cancelled() or done.exception())
+        if isinstance(request, HeartbeatRequest):
+            group = _HEARTBEATS
+        if self._was_dropped(node_id) and not isinstance(request, MetadataRequest):
+            self.force_metadata_update()
+            raise NodeNotReadyError(f"Kafka has dropped broker {node_id}")
         if (connection := await self._get_conn(node_id, group=group)) is None:
             raise NodeNotReadyError(f"no connection to broker {node_id}")
         self._watch(key := (object(), connection), node_id)
@@ -186,8 +205,15 @@ class FailoverClient(AIOKafkaClient):  # type: ignore[misc]
 
     def _learn(self, cluster: Any, metadata: Any) -> None:
         cluster.update_metadata(metadata)
-        self._seen.clear()
-        self._seen.update((host, port) for _, host, port, *_ in metadata.brokers)
+        found = {(host, port) for _, host, port, *_ in metadata.brokers}
+        # Clients on other threads read the set, so a live broker is never missing from it.
+        self._seen |= found
+        self._seen &= found
+
+    def _was_dropped(self, node: int) -> bool:
+        """Another client of this process has found that out, while this one was idle."""
+        broker = self.cluster.broker_metadata(node)
+        return broker is not None and (broker.host, broker.port) not in self._seen
 
     def _nodes(self) -> list[int]:
         """In random order, but those that keep a request waiting come last."""
