@@ -191,13 +191,22 @@ def test_a_false_alarm_is_not_stuck_and_forgetting_erases_the_error(archive):
     assert rows(archive, stuck) == [[False]]
     assert run_summary(archive.database, None, "other", "fine").state == "silent"
 
-    def ranked(by_error):
-        found = worst_waste(archive.database, ["other"], by_error, None, Period(), 5)
-        return [(row.name, row.error, row.steps) for row in found]
+    def ranked():
+        both = worst_waste(archive.database, ["other"], None, Period(), 1)
+        return [[(row.name, row.error, row.steps) for row in found] for found in both]
 
-    assert ranked(True) == [("get_order", "jo@x", 4)]
+    assert ranked() == [[("get_order", "", 4)], [("get_order", "jo@x", 4)]]
     archive.forget("other", "fine")
-    assert (ranked(True), ranked(False)) == ([], [("get_order", "", 4)])
+    assert ranked() == [[("get_order", "", 4)], []]
+
+
+def test_an_attempt_is_compared_by_the_last_value_of_its_label(archive):
+    for offset, value in enumerate(["b", "c", "a"]):
+        event = {"kind": "heartbeat", "fleet": "relabelled", "run": "r", "labels": {"n": value}}
+        archive.insert_events(logged(event, offset=offset))
+        (group,), _ = compare(archive.database, ["relabelled"], "n", Period(), 10)
+        assert (group.value, group.runs) == (value, 1)
+        assert rows(archive, "SELECT labels['n'] FROM attempts WHERE run = 'r'") == [[value]]
 
 
 def test_a_budget_counts_from_the_policy_that_added_it(archive):

@@ -53,11 +53,16 @@ def compare(
     database: ClickHouse, fleets: Collection[str] | None, label: str, period: Period, limit: int
 ) -> tuple[list[Group], int]:
     """Of the attempts that began in the period, the largest groups, and how many there are."""
+    # Merging one value of each attempt's latest row takes a fifth as long as merging its labels.
+    values = f"""
+        SELECT run_key + attempt AS key, argMax(labels[{literal(label)}], _block_number) AS value
+        FROM attempt_rows GROUP BY key"""
     rows = database.rows(f"""
-        SELECT labels[{literal(label)}] AS value, count() AS runs, countIf(warned), countIf(stuck),
+        SELECT value, count() AS runs, countIf(warned), countIf(stuck),
             sum(spent_usd), medianExactLow(spent_usd), sum(wasted_usd),
             min(first_ts), count() OVER ()
-        FROM attempts WHERE {all_of([in_fleets(fleets), *period.holds("first_ts")])}
+        FROM attempts LEFT JOIN ({values}) AS v ON sipHash64(fleet, run) + attempt = v.key
+        WHERE {all_of([in_fleets(fleets), *period.holds("first_ts")])}
         GROUP BY value ORDER BY value = '', runs DESC, value LIMIT {limit:d}""")
     groups = [
         Group(value, runs, warned, stuck, to_nanos(usd), to_nanos(median), to_nanos(wasted), began)
@@ -69,18 +74,18 @@ def compare(
 def worst_waste(
     database: ClickHouse,
     fleets: Collection[str] | None,
-    by_error: bool,
     label: tuple[str, str | None] | None,
     period: Period,
     limit: int,
-) -> list[Waste]:
-    """By tool, or by tool and error. The costliest first, and then that with most steps."""
+) -> tuple[list[Waste], list[Waste]]:
+    """By tool, and by tool and error. The costliest first, and then that with most steps."""
     wanted = [in_fleets(fleets), *period.holds("ts"), *([has_label(*label)] if label else [])]
     rows = database.rows(f"""
         SELECT if(tool = '', kind, tool) AS name, toBool(tool != '') AS is_tool,
-            {"error" if by_error else "''"} AS cause, count() AS steps, uniqExact(run_key),
-            sum(wasted_usd) AS usd
-        FROM waste_rows FINAL WHERE {all_of([*wanted, "error != ''" if by_error else "true"])}
-        GROUP BY name, is_tool, cause
-        ORDER BY usd DESC, steps DESC, name, cause LIMIT {limit:d}""")
-    return [Waste._make((*row[:-1], to_nanos(row[-1]))) for row in rows]
+            error, count() AS steps, uniqExact(run_key), sum(wasted_usd) AS usd
+        FROM waste_rows FINAL WHERE {all_of(wanted)}
+        GROUP BY GROUPING SETS ((name, is_tool), (name, is_tool, error))
+        HAVING grouping(error) OR error != ''
+        ORDER BY usd DESC, steps DESC, name, error LIMIT {limit:d} BY grouping(error)""")
+    found = [Waste._make((*row[:-1], to_nanos(row[-1]))) for row in rows]
+    return [one for one in found if not one.error], [one for one in found if one.error]

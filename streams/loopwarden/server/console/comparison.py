@@ -26,6 +26,7 @@ def compare_page(reads: Reads, asked: Mapping[str, str]) -> dict[str, object]:
             label = next(iter(labels), None)
         groups, count = chosen.query(compare, label or "", period, MAX_GROUPS)
         narrowed = (label, asked["value"]) if label and "value" in asked else None
+        tools, errors = chosen.query(worst_waste, narrowed, period, MAX_RANKED)
         return {
             "fleets": reads.query(fleet_names),
             "labels": labels,
@@ -34,8 +35,8 @@ def compare_page(reads: Reads, asked: Mapping[str, str]) -> dict[str, object]:
             "groups": groups,
             "more": count - len(groups),
             "narrowed": narrowed,
-            "tools": chosen.query(worst_waste, False, narrowed, period, MAX_RANKED),
-            "errors": chosen.query(worst_waste, True, narrowed, period, MAX_RANKED),
+            "tools": tools,
+            "errors": errors,
         }
 
     return {"found": attempt(read), "faults": filters.faults}
