@@ -149,3 +149,35 @@ def test_a_meter_holds_what_each_verdict_counted_as_the_window_slides(per, windo
             take({**lift(block.id, ago - 1, verdict=block.to_json()), **RED})
             compared += 1
     assert compared >= 3
+
+
+def test_ended_runs_and_recordings_have_no_burn_rate(place, capsys):
+    def end(fleet):
+        return {"kind": "run_end", "fleet": fleet, "run": "r", "ts": NOW}
+
+    story = [
+        *(call("over", 5, 3 * MINUTE), end("over")),
+        *(call("brief", 5, MINUTE), end("brief")),
+        call("slow", 5, 3 * MINUTE),
+        call("tape", 5, 0, recorded=True),
+    ]
+    events = [charged(parse_event(e), POLICY, e["ts"], 0, n) for n, e in enumerate(story)]
+    with fresh_archive(place) as archive:
+        archive.insert_events(events)
+        report = report_from_archive(archive, POLICY, NOW)
+    assert report == report_from_memory(events, [], POLICY, NOW)
+    rates = {(u.budget, u.fleet): u.burn_usd_per_hour for u in report.budgets if u.fleet}
+    assert rates == {
+        ("agent", "over"): 0,
+        ("agent", "brief"): 30,
+        ("agent", "slow"): 30,
+        ("task", "over"): 0,
+        ("task", "brief"): 0,
+        ("task", "slow"): 30,
+        ("agent", "tape"): 0,
+        ("task", "tape"): 0,
+    }
+    print_report(report)
+    rows = [line.split() for line in capsys.readouterr().out.split("\n")]
+    printed = {row[-7]: row[-1] for row in rows if row[:1] == ["task"]}
+    assert printed == {"over": "-", "brief": "-", "slow": "$30.00/h", "tape": "-"}

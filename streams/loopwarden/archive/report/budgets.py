@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from loopwarden.archive.report.burning import mark_ended
 from loopwarden.archive.report.ledger import BURN_WINDOW, Cell, Ledger, Since
 from loopwarden.archive.report.types import BudgetUse
 from loopwarden.model.money import to_decimal
@@ -69,7 +70,7 @@ class Spending:
                         since = self._since(name, budget, holder, cleared, began)
                         account = accounts[name].setdefault(holder, _Account(budget, since))
                         account.spent += sums[since]
-                        account.recent += sums[burning]
+                        account.recent += 0 if self.recorded else sums[burning]
         for name, budget in self.policy.base.budgets.items():
             is_unused = not any(
                 a.spent or a.since.arrival > a.since.ts for a in accounts[name].values()
@@ -80,7 +81,8 @@ class Spending:
             [self._use(name, holder, account) for holder, account in found.items()]
             for name, found in sorted(accounts.items())
         )
-        return [use for of_budget in uses for use in _fullest(of_budget)[:most]]
+        fullest = [use for of_budget in uses for use in _fullest(of_budget)[:most]]
+        return mark_ended(fullest, self.ledger, self.as_of)
 
     def as_it_was(self, name: str, budget: Budget, holder: AccountKey, arrival: int) -> BudgetUse:
         """What an account counted at `as_of`, which the log had at `arrival`. It has no amounts."""

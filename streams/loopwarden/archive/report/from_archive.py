@@ -12,6 +12,7 @@ from loopwarden.archive.report.ledger import (
     Cell,
     KillSpend,
     Since,
+    Spender,
 )
 from loopwarden.archive.report.types import RuleCount
 from loopwarden.archive.store import Archive
@@ -84,6 +85,19 @@ class ArchiveLedger:
             Cell(fleet, name, tuple(in_shadow), [to_nanos(usd) for usd in sums])
             for fleet, name, in_shadow, sums in rows
         ]
+
+    def spenders(self, since: int, ended_since: int, limit: int) -> list[Spender]:
+        start = instant(since)
+        lately = f"""spend_rows WHERE arrival_day >= toDate({start}) AND ts >= {start}
+            AND charged_usd > 0 AND NOT recorded AND {self._visible}"""
+        rows = self._rows(f"""
+            SELECT fleet, run, agent_type, labels, (run_key, attempt) IN (
+                SELECT run_key, attempt FROM attempt_rows
+                WHERE ended AND run_key IN (SELECT run_key FROM {lately})
+            ) AS has_ended
+            FROM {lately} GROUP BY ALL HAVING NOT has_ended OR max(ts) >= {instant(ended_since)}
+            LIMIT {limit}""")
+        return [Spender(*row) for row in rows]
 
     def resets(self, since: int, until: int, limit: int) -> list[BudgetReset]:
         lifts = f"kind = 'operator' AND status = 'lift' AND ts >= {instant(since)}"

@@ -12,6 +12,7 @@ from loopwarden.archive.report.ledger import (
     Cell,
     KillSpend,
     Since,
+    Spender,
 )
 from loopwarden.archive.report.types import RuleCount
 from loopwarden.archive.run_states import Inherited
@@ -34,6 +35,7 @@ class MemoryLedger:
     ) -> None:
         self._spend: dict[tuple[str, str], list[_Spend]] = defaultdict(list)
         self._attempts: dict[tuple[str, str], int] = defaultdict(int)
+        self._ended: set[tuple[tuple[str, str], int]] = set()
         self._lifts: dict[str | None, int] = {}
         self._acks: dict[str | None, int] = {}
         self._labels: dict[tuple[str | None, str | None], dict[int, tuple[int, dict[str, str]]]]
@@ -50,6 +52,8 @@ class MemoryLedger:
             self._labels[run][item.attempt] = min(began, at) if item.attempt else 0, names[1]
             if event.kind == "ack":
                 self._acks[event.ref] = min(self._acks.get(event.ref, item.ts), item.ts)
+            if event.kind == "run_end":
+                self._ended.add((run, item.attempt))
             if item.charged:
                 self._spend[run].append(_Spend(at, *names, item))
             action = event.status if event.kind == "operator" else None
@@ -93,6 +97,16 @@ class MemoryLedger:
                         sums[fleet, name, spend.item.shadow_budgets][index] += spend.item.charged
         cells = [Cell(*key, found) for key, found in sums.items()]
         return sorted(cells, key=lambda c: (-c.sums[0], c.fleet, c.name))[:limit]
+
+    def spenders(self, since: int, ended_since: int, limit: int) -> list[Spender]:
+        found = {}
+        for run, spends in self._spend.items():
+            for ts, agent_type, labels, item in spends:
+                has_ended = (run, item.attempt) in self._ended
+                if ts >= (ended_since if has_ended else since) and not item.event.recorded:
+                    key = run, agent_type, has_ended, *labels.items()
+                    found[key] = Spender(*run, agent_type, labels, has_ended)
+        return list(found.values())[:limit]
 
     def resets(self, since: int, until: int, limit: int) -> list[BudgetReset]:
         found = []

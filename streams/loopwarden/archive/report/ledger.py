@@ -27,6 +27,14 @@ class Cell(NamedTuple):
     sums: Sequence[int]
 
 
+class Spender(NamedTuple):
+    fleet: str
+    run: str
+    agent_type: str
+    labels: Mapping[str, str]
+    has_ended: bool
+
+
 class BudgetReset(NamedTuple):
     """A person lifted a verdict of a budget, which cleared that account."""
 
@@ -61,6 +69,9 @@ class Ledger(Protocol):
         A run's cell holds its latest attempt, since its budget begins afresh with each. The run
         `default` has none, since each agent in it is counted alone.
         """
+
+    def spenders(self, since: int, ended_since: int, limit: int) -> list[Spender]:
+        """Who has spent live `since` then; or in a run that has ended, since `ended_since`."""
 
     def resets(self, since: int, until: int, limit: int) -> list[BudgetReset]:
         """The latest first."""

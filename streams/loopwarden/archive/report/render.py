@@ -73,7 +73,7 @@ def _budget_row(use: BudgetUse) -> list[str]:
         format_dollars(use.spent_usd),
         format_dollars(use.limit_usd),
         f"{use.spent_usd / use.limit_usd:.0%}" if use.limit_usd else "-",
-        f"{format_dollars(use.burn_usd_per_hour)}/h",
+        "-" if use.recorded or use.ended else f"{format_dollars(use.burn_usd_per_hour)}/h",
     ]
 
 

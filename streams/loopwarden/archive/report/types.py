@@ -38,6 +38,7 @@ class BudgetUse(msgspec.Struct, frozen=True):
     spent_usd: Decimal
     limit_usd: Decimal
     burn_usd_per_hour: Decimal
+    """0 for recordings, and once its runs have `ended`."""
     advisory: bool = False
     """The policy sets no limit, so reaching this one only warns a person."""
     recorded: bool = False
@@ -50,6 +51,8 @@ class BudgetUse(msgspec.Struct, frozen=True):
     """Where its window begins."""
     cleared: int | None = None
     """What arrived before this doesn't count, since a lift forgave it or the budget was off."""
+    ended: bool = False
+    """The runs that spent from it lately have all ended."""
 
     @property
     def caveat(self) -> str | None:

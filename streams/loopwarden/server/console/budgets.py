@@ -8,7 +8,6 @@ from msgspec.structs import replace
 
 from loopwarden.archive import accounts
 from loopwarden.archive.accounts import Cutoff, Spenders
-from loopwarden.archive.burning import burning
 from loopwarden.archive.report.budgets import MAX_ROWS_PER_BUDGET
 from loopwarden.archive.report.types import BudgetUse
 from loopwarden.model.errors import HttpError, quoted
@@ -39,8 +38,6 @@ class BudgetMeter(NamedTuple):
     lasts: int | None
     """How long the rest would last at this burn rate. None if it doesn't run out."""
     only_warns: bool = False
-    has_ended: bool = False
-    """The runs that its burn rate counts have all ended, so the rate is of the past."""
 
     @property
     def address(self) -> dict[str, str | None]:
@@ -118,7 +115,7 @@ def _account(reads: Reads, meter: BudgetMeter) -> dict[str, object]:
     budget, latest = _budget_of(reads, use), use.as_of or 0
     window = budget and budget.window
     if use.per == "run" and (run := reads.run_summary(use.fleet or "", use.name or "")):
-        latest, meter = run.last_ts, meter._replace(has_ended=run.is_over)
+        latest, meter = run.last_ts, meter._replace(use=replace(use, ended=run.is_over))
     so_far = replace(use, as_of=LAST_INSTANT)
     spenders, slots = reads.query(accounts.breakdown, reads.policy, so_far, MAX_SPENDERS, latest)
     return {
@@ -160,35 +157,30 @@ def _budget_of(reads: Reads, use: BudgetUse) -> Budget | None:
 
 def _ranked(reads: Reads, uses: Sequence[BudgetUse]) -> list[BudgetMeter]:
     """The fullest first; but a run's account is kept for months, so those at rest come later."""
-    burns = [use for use in uses if use.burn_usd_per_hour and not use.recorded]
-    now = reads.query(burning, burns[0].as_of or 0) if burns else None
 
     def rank(meter: BudgetMeter) -> tuple[bool, bool, bool, float]:
         use = meter.use
-        rests = use.per == "run" and (meter.has_ended or not use.burn_usd_per_hour)
+        rests = use.per == "run" and not use.burn_usd_per_hour
         return use.recorded, bool(use.caveat), rests, -meter.share
 
-    def has_ended(use: BudgetUse) -> bool:
-        return bool(now and use.burn_usd_per_hour and not use.recorded and not now.goes_on(use))
-
-    return sorted((_meter(reads, use, has_ended(use)) for use in uses), key=rank)
+    return sorted((_meter(reads, use) for use in uses), key=rank)
 
 
-def _meter(reads: Reads, use: BudgetUse, has_ended: bool) -> BudgetMeter:
+def _meter(reads: Reads, use: BudgetUse) -> BudgetMeter:
     budget = _budget_of(reads, use)
     share = float(use.spent_usd / use.limit_usd) if use.limit_usd else float(use.spent_usd > 0)
     if budget is None or use.advisory or use.recorded:
-        return BudgetMeter(use, share, "warn" if share >= 1 else "ok", None, False, has_ended)
+        return BudgetMeter(use, share, "warn" if share >= 1 else "ok", None)
     if reads.policy.in_manual_shadow(use.fleet, BUDGET_RULE, now_ms()):
         use = replace(use, mode="shadow")
     level = "kill" if share >= 1 else "warn" if share >= budget.warn_at else "ok"
-    return BudgetMeter(use, share, level, None, budget.max_action == "warn", has_ended)
+    return BudgetMeter(use, share, level, None, budget.max_action == "warn")
 
 
 def _with_forecast(reads: Reads, meter: BudgetMeter, horizon: int) -> BudgetMeter:
     """What stops nobody doesn't run out."""
     budget = _budget_of(reads, meter.use)
-    if budget is None or meter.use.advisory or meter.use.recorded or meter.has_ended:
+    if budget is None or meter.use.advisory or meter.use.recorded or meter.use.ended:
         return meter
     return meter._replace(lasts=_lasts(reads, meter.use, budget, horizon))
 
