@@ -1,6 +1,7 @@
 """Turns the messages of one agent's chat into events, and pairs calls with their results."""
 
 from collections.abc import Callable, Container, Iterator
+from dataclasses import dataclass
 from typing import Any
 
 from loopwarden.model.bounded import Recent
@@ -18,27 +19,22 @@ def how_it_ended(reply: Turn) -> Fields:
     return fields if reply.texts or reply.calls or reply.thoughts else {**fields, "text": ""}
 
 
+@dataclass(eq=False)
 class Conversation:
-    def __init__(
-        self,
-        run: str,
-        agent: str = MAIN_AGENT,
-        parent: str | None = None,
-        agent_type: str | None = None,
-        on_unread: Callable[[str], None] = lambda what: None,
-    ) -> None:
-        self.run = run
-        self.agent = agent
-        self.parent = parent
-        self._agent_type = agent_type
+    run: str
+    agent: str = MAIN_AGENT
+    parent: str | None = None
+    agent_type: str | None = None
+    on_unread: Callable[[str], None] = lambda what: None
+
+    def __post_init__(self) -> None:
         self._open: list[ToolRequest] = []
         self._asked: Recent[str, bool] = Recent(MAX_OPEN_CALLS)
         self._has_replied = False
-        self._on_unread = on_unread
 
     def event(self, kind: str, ts: Any, **fields: Any) -> Fields:
         own = {"kind": kind, "run": self.run, "agent": self.agent, "parent": self.parent}
-        return {**own, "agent_type": self._agent_type, "ts": ts, **fields}
+        return {**own, "agent_type": self.agent_type, "ts": ts, **fields}
 
     def spend(self, ts: Any, **usage: Any) -> Fields:
         """For usage that belongs to no one model call, such as a run's total."""
@@ -85,7 +81,7 @@ class Conversation:
         for call in calls:
             self._asked[call.id] = True
             if not call.tool:
-                self._on_unread("a call without a tool's name")
+                self.on_unread("a call without a tool's name")
 
     def awaits(self, call_id: str) -> bool:
         return any(call.id == call_id for call in self._open[:MAX_OPEN_CALLS])
@@ -99,7 +95,7 @@ class Conversation:
             else:
                 # A history that was cut may begin with results, but later ones had a call.
                 if result.id and self._has_replied and result.id not in self._asked:
-                    self._on_unread("a result whose call is missing")
+                    self.on_unread("a result whose call is missing")
                 if result.text:
                     yield self.message(ENVIRONMENT, result.text, ts)
 

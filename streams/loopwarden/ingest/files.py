@@ -17,8 +17,7 @@ from loopwarden.ingest.formats.otlp_json import holds_logs
 from loopwarden.ingest.formats.reader import Context
 from loopwarden.ingest.items import Unreadable
 from loopwarden.ingest.records import FORMATS, Records
-from loopwarden.ingest.sources import STANDARD_INPUT, InputFile, find_sources, total_size
-from loopwarden.ingest.spans.traces import Traces
+from loopwarden.ingest.sources import STANDARD_INPUT, InputFile, find_sources
 from loopwarden.model.errors import BadRecord
 from loopwarden.model.event import Event
 from loopwarden.model.parse import BILLING_FIELDS, parse_event
@@ -55,7 +54,9 @@ def read_events(
     """
     found = [(path, list(find_sources(path, on_problem))) for path in paths]
     every = [source for _, sources in found for source in sources]
-    on_skip, size = on_skip or on_notice, total_size(every)
+    sizes = [source.size for source in every]
+    size = None if None in sizes else sum(filter(None, sizes))
+    on_skip = on_skip or on_notice
     reading = _FileSet(on_problem, on_notice, on_skip, live, on_progress, on_format, size)
     # Log records hold content for spans, which must be at hand when the spans are read.
     for source in filter(holds_logs, every) if len(every) > 1 else ():
@@ -85,7 +86,7 @@ class _FileSet:
         self._bytes_read = 0
         self._ids = IdMaker()
         self._sequencer = Sequencer()
-        self.context = Context(Traces())
+        self.context = Context()
         self._noticed: set[str] = set()
         self._had_events: dict[str, bool] = {}
         self._by_size: dict[int | None, list[str]] = {}

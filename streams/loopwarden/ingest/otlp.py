@@ -11,7 +11,7 @@ import msgspec
 
 from loopwarden.ingest.spans import wire
 from loopwarden.ingest.spans.conventions import read_step
-from loopwarden.ingest.spans.log_kinds import SortedLogs, sort_logs
+from loopwarden.ingest.spans.logs import SortedLogs, sort_logs
 from loopwarden.ingest.spans.span import OtelLog, Span, SpanKey, SpanStep
 from loopwarden.ingest.spans.traces import Batch, Traces
 from loopwarden.model.bounded import Recent
@@ -70,7 +70,7 @@ class SpanReceiver:
             steps = [read_step(span) for span in spans if isinstance(span, Span)]
             with self._lock:
                 now = self._clock()
-                batch = self._traces.read(steps, self._traces.log(logs.content, now), now)
+                batch = self._traces.read(steps, self._traces.logs.add(logs.content, now), now)
                 orphans = self._traces.give_up_logs(before=now - MAX_LOG_AGE_SECONDS)
                 is_idle = self._is_idle(steps)
         except RecursionError:

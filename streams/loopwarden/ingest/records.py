@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from loopwarden.ingest.foreign import foreign_format
 from loopwarden.ingest.formats.ai_sdk import AI_SDK
 from loopwarden.ingest.formats.atif import AtifReader
-from loopwarden.ingest.formats.chat import ChatReader
+from loopwarden.ingest.formats.chat import ChatReader, reply_in
 from loopwarden.ingest.formats.claude_code import ClaudeCodeReader
 from loopwarden.ingest.formats.codex import CodexReader
 from loopwarden.ingest.formats.codex_exec import CodexExecReader, OlderCodexExecReader
@@ -22,13 +22,11 @@ from loopwarden.ingest.formats.pydantic_ai import PydanticAiReader
 from loopwarden.ingest.formats.reader import Context, FormatReader, NoEvents
 from loopwarden.ingest.formats.swe_agent import SweAgentReader
 from loopwarden.ingest.items import OWN_FORMAT, Item, Unreadable
-from loopwarden.ingest.own_events import has_kind, is_custom_event, is_event
 from loopwarden.ingest.signs import has_counts, holds_transcript, holds_usage, holds_work
-from loopwarden.ingest.wrappers import unwrapped
 from loopwarden.model.errors import BadRecord, quoted
-from loopwarden.model.event import KINDS
-from loopwarden.model.parse import TOO_DEEP
-from loopwarden.wire.loose import Fields, word
+from loopwarden.model.event import KINDS, Event
+from loopwarden.model.parse import TOO_DEEP, snake_case
+from loopwarden.wire.loose import Fields, mapping, mappings, word
 
 _READERS: tuple[type[FormatReader], ...] = (
     *(OtlpReader, AtifReader, LangfuseReader),
@@ -43,6 +41,9 @@ MAX_LEADING_RECORDS = 100
 MAX_SEARCHED_RECORDS = 1000
 """For token counts, in a file of which none have been read so far."""
 _UNKNOWN = "so this is no event; nor is it a trace or a chat in a known format"
+_FIELDS = frozenset(Event.__struct_fields__)
+_SIDES = frozenset({"inputs", "outputs"})
+"""Each side of a traced step has a copy of the chat."""
 
 
 class _Refusal(Exception):
@@ -54,7 +55,7 @@ def _reader_for(record: Fields) -> type[FormatReader] | None:
 
 
 def _is_known(record: Fields) -> bool:
-    return bool(foreign_format(record) or _reader_for(record))
+    return _is_event(record) or bool(foreign_format(record) or _reader_for(record))
 
 
 class Records:
@@ -76,7 +77,7 @@ class Records:
         try:
             yield from self._read(items)
         except _Refusal as refusal:
-            self._context.forget_unread()
+            self._context.take_unread()  # The refusal stands for all of it.
             cause = f"is {refusal}, which loopwarden doesn't read"
             yield Unreadable(0, cause, foreign=True, has_work=True)
 
@@ -125,7 +126,7 @@ class Records:
         elif not isinstance(record, dict):
             cause = f"an event is a JSON object, not {quoted(record)}"
             yield Unreadable(item.line, cause, foreign=not self._own_events)
-        elif is_event(record) or (self._own_events and is_custom_event(record, True)):
+        elif _is_event(record) or (self._own_events and _is_custom_event(record, True)):
             yield self._event(item)
         elif self._last and self._last.claims(record):
             yield from self._items(item.line, self._last, self._last.read(record, item.array))
@@ -137,22 +138,22 @@ class Records:
             reader = self._last = self._readers.get(kind) or kind(self._context)
             self._readers[kind] = reader
             yield from self._items(item.line, reader, reader.read(record, item.array))
-        elif is_custom_event(record, False) and not self._readers:
+        elif _is_custom_event(record, False) and not self._readers:
             yield self._event(item)
-        elif wrappers and (inner := unwrapped(record, wrappers, _is_known)):
+        elif wrappers and (inner := _unwrapped(record, wrappers)):
             for values in inner:
                 yield from self._each(item, values, wrappers)
-        elif self._own_events and not has_kind(record):
+        elif self._own_events and not _has_kind(record):
             yield item
         else:
             self._leading.append(item)
-            may_lead = "type" in record or has_kind(record)
+            may_lead = "type" in record or _has_kind(record)
             if self._readers or not may_lead or len(self._leading) >= MAX_LEADING_RECORDS:
                 yield from self._unknown()
 
     def _event(self, item: Item) -> Item:
         self._own_events = True
-        if not is_event(record := item.value) and record.get("tool") and record.get("args"):
+        if not _is_event(record := item.value) and record.get("tool") and record.get("args"):
             self._context.unread(f"a call of kind {quoted(record.get('kind'))}", item.line)
         return item
 
@@ -160,7 +161,7 @@ class Records:
         held, self._leading = self._leading, []
         for item in held:
             record = item.value
-            if self._own_events and is_custom_event(record, True):
+            if self._own_events and _is_custom_event(record, True):
                 yield self._event(item)
             elif any(reader.passes_over(record) for reader in self._readers.values()):
                 continue
@@ -202,3 +203,65 @@ def _catching(line: int, found: Iterator[Item | Unreadable]) -> Iterator[Item | 
         yield Unreadable(line, str(error), foreign=isinstance(error, NoEvents))
     except RecursionError:
         yield Unreadable(line, TOO_DEEP)
+
+
+def _has_kind(record: Fields) -> bool:
+    if "attributes" in record and record.keys() & {"spanId", "span_id", "context"}:
+        return False  # a span has a kind too
+    return any(snake_case(str(key)) == "kind" for key in record)
+
+
+def _is_event(record: Fields) -> bool:
+    """Of a kind that we know. A message of the A2A protocol has such a kind, and parts."""
+    is_known = snake_case(word(record, "kind", "Kind", "KIND")) in KINDS
+    return is_known and not ("parts" in record and "role" in record)
+
+
+def _is_custom_event(record: Fields, among_events: bool) -> bool:
+    """Of a kind that its sender made up."""
+    if not _has_kind(record):
+        return False
+    names = {snake_case(str(key)) for key in record}
+    if names <= _FIELDS:
+        return True
+    return (among_events or bool(names & {"run", "fleet"})) and not holds_transcript(record)
+
+
+def _unwrapped(record: Fields, depth: int) -> list[list[object]]:
+    """The lists of records in a wrapper such as {"data": [...]}, if all its work is known.
+
+    A wrapper may have a run under each of its keys, such as tasks' ids.
+    """
+    if "role" in record:
+        return []
+    lists: list[list[object]] = []
+    objects: list[object] = []
+    others: list[object] = []
+    for name, value in record.items():
+        if isinstance(value, list):
+            if snake_case(str(name)) == "events" and any(map(_has_kind, mappings(value)[:1])):
+                return [value]
+            is_lone = len(value) == 1 and name != "data" and _is_message(mapping(value[0]))
+            (lists if not is_lone and _opens(value, depth) else others).append(value)
+        elif isinstance(value, dict):
+            # One message in an envelope is a fragment of a format that we don't know.
+            is_run = not _is_message(value) and _opens([value], depth)
+            (objects if is_run else others).append(value)
+    if not (lists or objects) or record.keys() >= _SIDES or holds_transcript(others):
+        return []
+    # An object beside a list of records is a summary, or a copy of one of them.
+    return lists or [objects]
+
+
+def _is_message(record: Fields) -> bool:
+    return not _is_event(record) and (reply_in(record) is not None or "parts" in record)
+
+
+def _opens(values: list[object], depth: int) -> bool:
+    """The first few decide, since a file may begin with bookkeeping."""
+    if values and isinstance(values[0], list):
+        return depth > 1 and _opens(values[0], depth - 1)
+    return any(
+        _is_known(inner) or (depth > 1 and _unwrapped(inner, depth - 1))
+        for inner in mappings(values[:3])
+    )

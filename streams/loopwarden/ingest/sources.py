@@ -1,12 +1,13 @@
 """Finds the files to read, and opens them however they were compressed."""
 
+import glob
 import gzip
 import io
 import os
 import re
 import stat
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -82,10 +83,8 @@ def _one_run(folder: str, names: list[str]) -> tuple[str, ...]:
 
 
 def _has_events(folder: str) -> bool:
-    try:
-        return any(map(_OPENHANDS_EVENT.fullmatch, os.listdir(os.path.join(folder, "events"))))
-    except OSError:
-        return False
+    names = glob.iglob("*", root_dir=os.path.join(folder, "events"))
+    return any(map(_OPENHANDS_EVENT.fullmatch, names))
 
 
 def _size(path: str) -> int | None:
@@ -94,11 +93,6 @@ def _size(path: str) -> int | None:
     except OSError:
         return 0
     return status.st_size if stat.S_ISREG(status.st_mode) else None
-
-
-def total_size(sources: Sequence[InputFile]) -> int | None:
-    sizes = [source.size for source in sources]
-    return None if None in sizes else sum(size or 0 for size in sizes)
 
 
 class _Counted(io.RawIOBase):

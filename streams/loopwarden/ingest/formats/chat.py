@@ -141,10 +141,13 @@ class ChatReader(FormatReader):
 
     def _whole(self, record: Fields) -> Iterator[Fields]:
         messages, run = messages_in(record), word(record, *_RUN_KEYS)
-        conversation, known = self._continued(run, messages)
-        if conversation is None:
+        conversation, named, before = self._last or (None, "", [])
+        known = len(before)
+        # A log with a record for each request repeats the history, which counts once.
+        goes_on = named == run and known < len(messages) and messages[:known] == before
+        if not (conversation and goes_on):
             yield from self._finish_whole()
-            conversation = self.conversation(run or self.context.name_run(messages))
+            conversation, known = self.conversation(run or self.context.name_run(messages)), 0
         self._last = conversation, run, messages
         usage = _usage(record)
         model = {"model": usage.pop("model")} if "model" in usage else {}
@@ -155,14 +158,6 @@ class ChatReader(FormatReader):
         yield from self._events(conversation, new)
         if usage and not any(_usage(message).keys() - {"model"} for message in messages):
             yield conversation.spend(None, **model, **usage)
-
-    def _continued(self, run: str, messages: list[Fields]) -> tuple[Conversation | None, int]:
-        """A log with a record for each request repeats the history, which counts once."""
-        if self._last:
-            conversation, named, before = self._last
-            if named == run and len(before) < len(messages) and messages[: len(before)] == before:
-                return conversation, len(before)
-        return None, 0
 
     def _finish_whole(self) -> Iterator[Fields]:
         last, self._last = self._last, None

@@ -11,7 +11,7 @@ import msgspec
 
 from loopwarden.ingest.formats.spans import SpanReader, nanoseconds, unit_of
 from loopwarden.ingest.spans.content import CONTENT_KEYS
-from loopwarden.ingest.spans.log_kinds import sort_logs
+from loopwarden.ingest.spans.logs import sort_logs
 from loopwarden.ingest.spans.span import OtelLog, Span
 from loopwarden.ingest.spans.wire import (
     SPAN_ID_BYTES,

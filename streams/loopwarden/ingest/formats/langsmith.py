@@ -10,6 +10,8 @@ from typing import Any
 from loopwarden.ingest.formats.reader import Context
 from loopwarden.ingest.formats.spans import SpanReader, nanoseconds
 from loopwarden.ingest.shapes import Shape, arguments
+from loopwarden.ingest.signs import has_counts
+from loopwarden.ingest.spans.content import unbatched
 from loopwarden.ingest.spans.span import Span
 from loopwarden.ingest.spans.wire import attempt
 from loopwarden.model.bounded import Recent
@@ -90,7 +92,6 @@ class LangSmithReader(SpanReader):
             start=start,
             end=max(start, nanoseconds(run["end_time"])) if run.get("end_time") else start,
             attributes=_attributes(run, _OPERATIONS[kind]),
-            resource={},
             failed=failed,
             status_message=error.partition("Traceback (most recent")[0].strip() or error,
         )
@@ -150,9 +151,7 @@ def _prompted(prompt: Any) -> list[Fields]:
 def _usage(run: Fields) -> Fields:
     """From the reply if it is there, since the run's own totals leave out the cache's shares."""
     output = mapping(parsed(run.get("outputs")))
-    choices = output.get("generations")
-    if isinstance(choices, list) and choices and isinstance(choices[0], list):
-        choices = choices[0]
+    choices = unbatched(output.get("generations"))
     message = mapping(next(iter(mappings(choices)), {}).get("message"))
     summary = mapping(first(output, "llm_output", "llmOutput"))
     replies = (
@@ -166,11 +165,9 @@ def _usage(run: Fields) -> Fields:
         {"usage": _metadata(run).get("usage_metadata")},
     )
     usage: Fields = {}
-    for found in map(read_reply, replies):
-        if "input_tokens" not in usage and "output_tokens" not in usage:
+    for found in (*map(read_reply, replies), read_counts(_totals(run))):
+        if not has_counts(usage):
             usage = found | usage
-    if "input_tokens" not in usage and "output_tokens" not in usage:
-        usage = read_counts(_totals(run)) | usage
     cost = parsed(first({**mapping(run.get("costs")), **run}, "total_cost"))
     return usage | ({"cost_usd": cost} if cost else {})  # 0 stands for a price that wasn't known
 

@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from loopwarden.ingest.formats.spans import SpanReader
 from loopwarden.ingest.sources import InputFile, open_bytes
-from loopwarden.ingest.spans.log_kinds import sort_logs
+from loopwarden.ingest.spans.logs import sort_logs
 from loopwarden.ingest.spans.wire import LOG_KEYS, RESOURCE_KEYS, json_logs, json_spans
 from loopwarden.wire.loose import Fields
 

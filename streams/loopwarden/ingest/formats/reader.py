@@ -4,21 +4,18 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from functools import partial
 
 from loopwarden.ingest.conversation import Conversation
 from loopwarden.ingest.items import Unreadable
 from loopwarden.ingest.shapes import CALL, RESULT, Shape, moved_cache_count
 from loopwarden.ingest.signs import has_counts, holds_calls, holds_usage, holds_work
+from loopwarden.ingest.spans.traces import Traces
 from loopwarden.model.bounded import Recent
 from loopwarden.model.errors import BadRecord, quoted
-from loopwarden.model.event import MAIN_AGENT
 from loopwarden.model.times import parse_instant
 from loopwarden.wire.loose import Fields, first, mapping, mappings, short_hash, word
 from loopwarden.wire.turns import Turn, is_result, read_turn, unknown_role
-
-if TYPE_CHECKING:
-    from loopwarden.ingest.spans.traces import Traces
 
 MAX_REMEMBERED_RECORDS = 300_000
 MAX_KINDS_UNREAD = 20
@@ -37,7 +34,7 @@ class NoEvents(BadRecord):
 class Context:
     """What the readers know of the file at hand, and remember of those before it."""
 
-    traces: "Traces"
+    traces: Traces = field(default_factory=Traces)
     stem: str = ""
     live: bool = False
     """Someone waits for each event, so a reader should hold none back for the sake of order."""
@@ -73,14 +70,13 @@ class Context:
         finally:
             self.line = before
 
-    def forget_unread(self) -> None:
-        self._unread = {}
-
-    def take_unread(self) -> Iterator[Unreadable]:
-        gathered, self._unread = self._unread, {}
-        for what, (line, times) in gathered.items():
+    def take_unread(self) -> list[Unreadable]:
+        found = []
+        for what, (line, times) in self._unread.items():
             more = f" (and {times - 1:,} more like it)" if times > 1 else ""
-            yield Unreadable(line, f"not understood: {what}{more}")
+            found.append(Unreadable(line, f"not understood: {what}{more}"))
+        self._unread = {}
+        return found
 
     def times_seen(self, *key: str) -> int:
         """How often this was asked before."""
@@ -115,6 +111,7 @@ class FormatReader(ABC):
 
     def __init__(self, context: Context) -> None:
         self.context = context
+        self.conversation = partial(Conversation, on_unread=context.unread)
 
     @staticmethod
     @abstractmethod
@@ -134,15 +131,6 @@ class FormatReader(ABC):
 
     def finish(self) -> Iterable[Fields]:
         return ()
-
-    def conversation(
-        self,
-        run: str,
-        agent: str = MAIN_AGENT,
-        parent: str | None = None,
-        agent_type: str | None = None,
-    ) -> Conversation:
-        return Conversation(run, agent, parent, agent_type, self.context.unread)
 
     def turn(self, message: Fields, role: str | None = None, usage: Fields | None = None) -> Turn:
         """Reads a chat message, and reports what is left of it. `usage` is what was read of it."""

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from loopwarden.ingest.formats.reader import Context, FormatReader
 from loopwarden.ingest.spans.content import ends_content
 from loopwarden.ingest.spans.conventions import read_step
-from loopwarden.ingest.spans.log_kinds import SortedLogs
+from loopwarden.ingest.spans.logs import SortedLogs
 from loopwarden.ingest.spans.span import Span, SpanKey, SpanStep
 from loopwarden.model.errors import BadRecord
 from loopwarden.model.times import parse_instant
@@ -48,9 +48,9 @@ class SpanReader(FormatReader):
         for what in logs.unread:
             self.context.unread(what)
         self.context.logged |= any(ends_content(log.name, log.fields) for log in logs.content)
-        self._logged += self.context.traces.log(logs.content)
+        self._logged += self.context.traces.logs.add(logs.content)
         yield from self.take(logs.spans)
-        if self.context.traces.logs_are_full:
+        if self.context.traces.logs.full:
             yield from self._release(final=False)
             for _ in range(self.context.traces.give_up_logs(before=0)):
                 self.context.unread("a call's log records, which lie too far before its span")

@@ -70,7 +70,7 @@ class Completion:
                     self.overdue.add(step.key)
             else:
                 self._bare.pop(step.key)
-                self.logs.forget(step.key)
+                self.logs.pop(step.key)
         self._bare.trim()
 
     def _earlier(self, key: SpanKey) -> SpanStep | None:

@@ -127,11 +127,11 @@ def model_output(span: Span) -> Turn:
 def _messages(value: object, role: str) -> list[Fields]:
     content = parsed(value)
     if isinstance(content, dict):
-        choices = mappings(_unbatched(first(content, "choices", "generations", "candidates")))
+        choices = mappings(unbatched(first(content, "choices", "generations", "candidates")))
         if choices:
             reply = first(choices[0], "message", "content", "text")
             return [reply if isinstance(reply, dict) else {"role": role, "content": reply}]
-        inner = _unbatched(first(content, "messages", "contents", "output", "input"))
+        inner = unbatched(first(content, "messages", "contents", "output", "input"))
         if mappings(inner):
             return mappings(inner)
         if isinstance(inner, dict | str) and inner:
@@ -150,7 +150,7 @@ def _lacks_role(message: Fields) -> bool:
     return not message.keys() & {"role", "type", "kwargs"}
 
 
-def _unbatched(value: Any) -> Any:
+def unbatched(value: Any) -> Any:
     """LangChain has a list for each prompt of a batch, and traces each prompt by itself."""
     return value[0] if isinstance(value, list) and value and isinstance(value[0], list) else value
 

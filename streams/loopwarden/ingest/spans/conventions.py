@@ -98,10 +98,7 @@ def read_step(span: Span) -> SpanStep:
 
 def with_events(step: SpanStep, events: list[SpanEvent]) -> SpanStep:
     """The step with what it lacks taken from the log records of its span."""
-    span = Span(
-        trace=step.trace, id=step.id, parent="", name="", start=0, end=0, attributes={}, resource={}
-    )
-    span.events = events
+    span = Span(trace=step.trace, id=step.id, events=events)
     _gather(span)
     step = replace(step, unread=list(step.unread))
     if step.call and step.result:

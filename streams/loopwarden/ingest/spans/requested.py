@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from loopwarden.ingest.conversation import Conversation
-from loopwarden.ingest.spans.held import SizedCache
+from loopwarden.ingest.spans.held import ENTRY_SIZE, SizedCache
 from loopwarden.ingest.spans.span import SpanKey, SpanStep
 from loopwarden.wire.turns import Result, ToolRequest, Turn, reads_as_error
 
@@ -84,7 +84,7 @@ class AskedCalls:
 
     def _keep(self, run: str, requests: list[AskedCall]) -> None:
         if requests:
-            self._runs.put(run, requests, sum(request.size + 1024 for request in requests))
+            self._runs.put(run, requests, sum(request.size + ENTRY_SIZE for request in requests))
         else:
             self.forget(run)
 

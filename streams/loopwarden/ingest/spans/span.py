@@ -17,13 +17,13 @@ CALL, USAGE, INPUT, OUTPUT = 1, 2, 4, 8
 class Span:
     trace: str
     id: str
-    parent: str
-    name: str
-    start: int
+    parent: str = ""
+    name: str = ""
+    start: int = 0
     """In nanoseconds, like `end`."""
-    end: int
-    attributes: Fields
-    resource: Fields
+    end: int = 0
+    attributes: Fields = field(default_factory=dict)
+    resource: Fields = field(default_factory=dict)
     failed: bool | None = None
     """None if the status is unset."""
     status_message: str = ""

@@ -13,7 +13,7 @@ from loopwarden.ingest.spans.completion import Completion
 from loopwarden.ingest.spans.conventions import told_failure
 from loopwarden.ingest.spans.order import LateCalls, TimedEvent, reply_times, undo_rounding
 from loopwarden.ingest.spans.requested import AskedCalls
-from loopwarden.ingest.spans.span import CALL, INPUT, OUTPUT, USAGE, OtelLog, SpanKey, SpanStep
+from loopwarden.ingest.spans.span import CALL, INPUT, OUTPUT, USAGE, SpanKey, SpanStep
 from loopwarden.ingest.spans.tree import SpanAgent, SpanNode, Tree
 from loopwarden.model.bounded import Recent
 from loopwarden.model.event import TRACE
@@ -38,6 +38,7 @@ class Traces:
     def __init__(self) -> None:
         self._tree = Tree()
         self._completion = Completion()
+        self.logs = self._completion.logs
         self._requested = AskedCalls()
         self._late_calls = LateCalls()
         self._runs: Recent[str, str] = Recent(MAX_REMEMBERED_TRACES)
@@ -47,21 +48,13 @@ class Traces:
         self._claims: Recent[int, tuple[SpanKey, int, int]] = Recent(MAX_CLAIMS)
 
     @property
-    def logs_are_full(self) -> bool:
-        return self._completion.logs.full
-
-    @property
     def has_more(self) -> bool:
         """Whether a `read` of nothing would give events."""
         return bool(self._completion.overdue)
 
-    def log(self, records: Iterable[OtelLog], now: float = 0) -> list[SpanKey]:
-        """Keeps content for its spans. Give what this returns to the next `read`."""
-        return self._completion.logs.add(records, now)
-
     def give_up_logs(self, before: float) -> int:
         """Drops the content that is too old or too much, and counts the calls that are lost."""
-        keys = self._completion.logs.give_up(before)
+        keys = self.logs.give_up(before)
         nodes = map(self._tree.node, keys)
         return sum(node.role in (None, "other") and not node.explained for node in nodes)
 

@@ -23,7 +23,11 @@ _MAX_ID_LENGTH = 64
 
 def json_spans(request: Fields) -> Iterator[Span | BadRecord]:
     try:
-        yield from _json_spans(request)
+        for group in mappings(first(request, *RESOURCE_KEYS)):
+            resource = json_attributes(mapping(group.get("resource")).get("attributes"))
+            for scope in _listed(group, *_SCOPE_KEYS):
+                for span in _listed(scope, "spans"):
+                    yield attempt(_json_span, span, resource)
     except BadRecord as error:
         yield error
 
@@ -36,14 +40,6 @@ def _listed(parent: Fields, *names: str) -> list[Fields]:
     if not isinstance(items, list) or len(mappings(items)) < len(items):
         raise BadRecord(f"{names[0]} must be an array of objects, not {quoted(items)}")
     return items
-
-
-def _json_spans(request: Fields) -> Iterator[Span | BadRecord]:
-    for group in mappings(first(request, *RESOURCE_KEYS)):
-        resource = json_attributes(mapping(group.get("resource")).get("attributes"))
-        for scope in _listed(group, *_SCOPE_KEYS):
-            for span in _listed(scope, "spans"):
-                yield attempt(_json_span, span, resource)
 
 
 def _json_span(span: Fields, resource: Fields) -> Span:
