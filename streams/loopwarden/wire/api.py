@@ -32,6 +32,7 @@ class Api(ABC):
     """Reads one API."""
 
     name: ClassVar[str]
+    stream: ClassVar[type[Stream]]
     history_key: ClassVar[str] = "messages"
 
     def items(self, request: Fields) -> list[Fields]:
@@ -64,9 +65,6 @@ class Api(ABC):
             turn.extend(self.turn(item if "type" in item else {"role": "assistant", **item}))
         turn.status = reply_status(self.finish_reason(reply))
         return turn if items else None
-
-    @abstractmethod
-    def stream(self) -> Stream: ...
 
 
 class EditableApi(Api):

@@ -4,21 +4,7 @@ from loopwarden.wire.api import Api, Stream
 from loopwarden.wire.loose import Fields, mapping, parsed, word
 
 
-class Bedrock(Api):
-    name = "bedrock"
-
-    def reply_items(self, reply: Fields) -> list[Fields]:
-        message = mapping(mapping(reply.get("output")).get("message"))
-        return [message] if message else []
-
-    def finish_reason(self, reply: Fields) -> str:
-        return word(reply, "stopReason")
-
-    def stream(self) -> Stream:
-        return _Stream()
-
-
-class _Stream(Stream):
+class _BedrockStream(Stream):
     """Takes ConverseStream's events as the SDKs decode them."""
 
     def __init__(self) -> None:
@@ -46,6 +32,18 @@ class _Stream(Stream):
             for index, pieces in self._pieces.items()
         ]
         return {**self._head, "output": {"message": {"role": "assistant", "content": content}}}
+
+
+class Bedrock(Api):
+    name = "bedrock"
+    stream = _BedrockStream
+
+    def reply_items(self, reply: Fields) -> list[Fields]:
+        message = mapping(mapping(reply.get("output")).get("message"))
+        return [message] if message else []
+
+    def finish_reason(self, reply: Fields) -> str:
+        return word(reply, "stopReason")
 
 
 BEDROCK = Bedrock()

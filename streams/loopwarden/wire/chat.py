@@ -7,8 +7,44 @@ from loopwarden.wire.loose import Fields, first, mapping, mappings, word
 _TEXTS = ("content", "refusal", "reasoning_content", "reasoning")
 
 
+class _ChatStream(Stream):
+    def __init__(self) -> None:
+        self._head: Fields = {}
+        self._texts: dict[str, list[str]] = {}
+        self._order = _CallOrder()
+        self._calls: dict[int, list[Fields]] = {}
+        self._finish_reason: object = None
+
+    def take(self, event: Fields) -> bool:
+        choice = first_choice(event)
+        if not self._head.get("model") or event.get("usage") or "x_groq" in event:
+            self._head |= {key: value for key, value in event.items() if value}
+        if usage := choice.get("usage"):  # Moonshot
+            self._head["usage"] = usage
+        if error := event.get("error"):
+            self.error = error
+        if reason := choice.get("finish_reason"):
+            self._finish_reason, self.ended = reason, True
+        delta = mapping(choice.get("delta"))
+        for key, text in delta.items():
+            if key in _TEXTS and isinstance(text, str):
+                self._texts.setdefault(key, []).append(text)
+        if not (delta.get("tool_calls") or delta.get("function_call")):
+            return False
+        for piece in CHAT.calls_in(delta):
+            self._calls.setdefault(self._order.number_of(piece), []).append(piece)
+        return True
+
+    def reply(self) -> Fields:
+        message: Fields = {key: "".join(texts) for key, texts in self._texts.items()}
+        message |= {"role": "assistant", "tool_calls": list(map(_joined, self._calls.values()))}
+        choices = [{"message": message, "finish_reason": self._finish_reason}]
+        return {**self._head, "choices": choices if self._head else []}
+
+
 class Chat(EditableApi):
     name = "chat"
+    stream = _ChatStream
     provider = "openai"
 
     def reply_items(self, reply: Fields) -> list[Fields]:
@@ -17,9 +53,6 @@ class Chat(EditableApi):
 
     def finish_reason(self, reply: Fields) -> str:
         return word(first_choice(reply), "finish_reason")
-
-    def stream(self) -> Stream:
-        return _Stream()
 
     def calls_in(self, item: Fields) -> list[Fields]:
         return mappings(item.get("tool_calls")) or mappings([item.get("function_call")])
@@ -86,41 +119,6 @@ class _CallOrder:
             number, self._count = self._count, self._count + 1
             self._latest[index] = number, given
         return number
-
-
-class _Stream(Stream):
-    def __init__(self) -> None:
-        self._head: Fields = {}
-        self._texts: dict[str, list[str]] = {}
-        self._order = _CallOrder()
-        self._calls: dict[int, list[Fields]] = {}
-        self._finish_reason: object = None
-
-    def take(self, event: Fields) -> bool:
-        choice = first_choice(event)
-        if not self._head.get("model") or event.get("usage") or "x_groq" in event:
-            self._head |= {key: value for key, value in event.items() if value}
-        if usage := choice.get("usage"):  # Moonshot
-            self._head["usage"] = usage
-        if error := event.get("error"):
-            self.error = error
-        if reason := choice.get("finish_reason"):
-            self._finish_reason, self.ended = reason, True
-        delta = mapping(choice.get("delta"))
-        for key, text in delta.items():
-            if key in _TEXTS and isinstance(text, str):
-                self._texts.setdefault(key, []).append(text)
-        if not (delta.get("tool_calls") or delta.get("function_call")):
-            return False
-        for piece in CHAT.calls_in(delta):
-            self._calls.setdefault(self._order.number_of(piece), []).append(piece)
-        return True
-
-    def reply(self) -> Fields:
-        message: Fields = {key: "".join(texts) for key, texts in self._texts.items()}
-        message |= {"role": "assistant", "tool_calls": list(map(_joined, self._calls.values()))}
-        choices = [{"message": message, "finish_reason": self._finish_reason}]
-        return {**self._head, "choices": choices if self._head else []}
 
 
 def _joined(pieces: list[Fields]) -> Fields:

@@ -9,8 +9,36 @@ from loopwarden.wire.turns import Turn, read_turn
 _STATUSES = {400: "FAILED_PRECONDITION", 401: "UNAUTHENTICATED", 403: "PERMISSION_DENIED"}
 
 
+class _GeminiStream(Stream):
+    def __init__(self) -> None:
+        self._head: Fields = {}
+        self._candidate: Fields = {}
+        self._parts: list[Fields] = []
+
+    def take(self, event: Fields) -> bool:
+        candidate = first_choice(event, "candidates")
+        content = mapping(candidate.get("content"))
+        self._head |= event
+        self._candidate |= candidate
+        self._parts += mappings(content.get("parts"))
+        self.error = event.get("error") or self.error
+        self.ended |= bool(candidate.get("finishReason"))
+        return bool(GEMINI.calls_in(content))
+
+    def reply(self) -> Fields:
+        parts: list[Fields] = []
+        for thought, run in groupby(self._parts, _kind_of_text):
+            if thought is None:
+                parts += run
+            else:
+                parts.append({"text": "".join(part["text"] for part in run), "thought": thought})
+        candidate = {**self._candidate, "content": {"role": "model", "parts": parts}}
+        return {**self._head, "candidates": [candidate] if self._candidate else []}
+
+
 class Gemini(EditableApi):
     name = "gemini"
+    stream = _GeminiStream
     provider = "gemini"
     history_key = "contents"
     keep_alive = b"\n"  # Google's clients take a comment for the beginning of an error.
@@ -37,9 +65,6 @@ class Gemini(EditableApi):
 
     def finish_reason(self, reply: Fields) -> str:
         return word(first_choice(reply, "candidates"), "finishReason", "finish_reason")
-
-    def stream(self) -> Stream:
-        return _Stream()
 
     def calls_in(self, item: Fields) -> list[Fields]:
         return _inside(item, "functionCall", "function_call")
@@ -78,33 +103,6 @@ def _inside(item: Fields, *keys: str) -> list[Fields]:
 
 def _kind_of_text(part: Fields) -> bool | None:
     return bool(part.get("thought")) if isinstance(part.get("text"), str) else None
-
-
-class _Stream(Stream):
-    def __init__(self) -> None:
-        self._head: Fields = {}
-        self._candidate: Fields = {}
-        self._parts: list[Fields] = []
-
-    def take(self, event: Fields) -> bool:
-        candidate = first_choice(event, "candidates")
-        content = mapping(candidate.get("content"))
-        self._head |= event
-        self._candidate |= candidate
-        self._parts += mappings(content.get("parts"))
-        self.error = event.get("error") or self.error
-        self.ended |= bool(candidate.get("finishReason"))
-        return bool(GEMINI.calls_in(content))
-
-    def reply(self) -> Fields:
-        parts: list[Fields] = []
-        for thought, run in groupby(self._parts, _kind_of_text):
-            if thought is None:
-                parts += run
-            else:
-                parts.append({"text": "".join(part["text"] for part in run), "thought": thought})
-        candidate = {**self._candidate, "content": {"role": "model", "parts": parts}}
-        return {**self._head, "candidates": [candidate] if self._candidate else []}
 
 
 GEMINI = Gemini()

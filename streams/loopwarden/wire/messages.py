@@ -19,8 +19,44 @@ _PIECES = {
 }
 
 
+class _MessagesStream(Stream):
+    def __init__(self) -> None:
+        self._message: Fields = {}
+        self._usage: Fields = {}
+        self._blocks: dict[str, Fields] = {}
+        self._pieces: dict[tuple[str, str], list[str]] = {}
+
+    def take(self, event: Fields) -> bool:
+        delta = mapping(event.get("delta"))
+        if "index" in event:
+            index = str(event["index"])
+            for key, piece in delta.items():
+                if key in _PIECES and isinstance(piece, str):
+                    self._pieces.setdefault((index, _PIECES[key]), []).append(piece)
+            if block := mapping(event.get("content_block")):
+                self._blocks[index] = block
+            return block.get("type") == "tool_use"
+        message = mapping(event.get("message"))
+        self._message |= message or delta
+        counts = mapping((message or event).get("usage"))
+        self._usage |= {name: count for name, count in counts.items() if count is not None}
+        self.error = event.get("error") or self.error
+        self.ended |= bool(delta.get("stop_reason"))
+        self.is_closed |= event.get("type") == "message_stop"
+        return bool(MESSAGES.calls_in(message))
+
+    def reply(self) -> Fields:
+        blocks = {index: dict(block) for index, block in self._blocks.items()}
+        for (index, key), pieces in self._pieces.items():
+            if index in blocks and (text := "".join(pieces)):
+                blocks[index][key] = parsed(text) if key == "input" else text
+        content = [*mappings(self._message.get("content")), *blocks.values()]
+        return self._message and {**self._message, "content": content, "usage": self._usage}
+
+
 class Messages(EditableApi):
     name = "messages"
+    stream = _MessagesStream
     provider = "anthropic"
     refusal_status = 402  # After a 400, Claude Code tries again, and then tries other models.
     keep_alive = framed({"type": "ping"}, "ping")
@@ -36,9 +72,6 @@ class Messages(EditableApi):
 
     def finish_reason(self, reply: Fields) -> str:
         return word(reply, "stop_reason")
-
-    def stream(self) -> Stream:
-        return _Stream()
 
     def calls_in(self, item: Fields) -> list[Fields]:
         return _blocks(item, "tool_use")
@@ -83,41 +116,6 @@ class Messages(EditableApi):
 
 def _blocks(item: Fields, kind: str) -> list[Fields]:
     return [block for block in mappings(item.get("content")) if block.get("type") == kind]
-
-
-class _Stream(Stream):
-    def __init__(self) -> None:
-        self._message: Fields = {}
-        self._usage: Fields = {}
-        self._blocks: dict[str, Fields] = {}
-        self._pieces: dict[tuple[str, str], list[str]] = {}
-
-    def take(self, event: Fields) -> bool:
-        delta = mapping(event.get("delta"))
-        if "index" in event:
-            index = str(event["index"])
-            for key, piece in delta.items():
-                if key in _PIECES and isinstance(piece, str):
-                    self._pieces.setdefault((index, _PIECES[key]), []).append(piece)
-            if block := mapping(event.get("content_block")):
-                self._blocks[index] = block
-            return block.get("type") == "tool_use"
-        message = mapping(event.get("message"))
-        self._message |= message or delta
-        counts = mapping((message or event).get("usage"))
-        self._usage |= {name: count for name, count in counts.items() if count is not None}
-        self.error = event.get("error") or self.error
-        self.ended |= bool(delta.get("stop_reason"))
-        self.is_closed |= event.get("type") == "message_stop"
-        return bool(MESSAGES.calls_in(message))
-
-    def reply(self) -> Fields:
-        blocks = {index: dict(block) for index, block in self._blocks.items()}
-        for (index, key), pieces in self._pieces.items():
-            if index in blocks and (text := "".join(pieces)):
-                blocks[index][key] = parsed(text) if key == "input" else text
-        content = [*mappings(self._message.get("content")), *blocks.values()]
-        return self._message and {**self._message, "content": content, "usage": self._usage}
 
 
 MESSAGES = Messages()

@@ -12,8 +12,39 @@ _OUTPUTS = tuple(f"{kind}_output" for kind in (*_NAMED, *_BUILT_IN))
 _ENDS = ("response.completed", "response.incomplete", "response.failed")
 
 
+class _ResponsesStream(Stream):
+    def __init__(self) -> None:
+        self._response: Fields = {}
+        self._done: list[Fields] = []
+        self._pieces: list[str] = []
+        """Of the item that isn't done."""
+
+    def take(self, event: Fields) -> bool:
+        if isinstance(delta := event.get("delta"), str):
+            self._pieces += [] if event.get("type") == "response.audio.delta" else [delta]
+            return False
+        kind, item = event.get("type"), mapping(event.get("item"))
+        if kind == "response.output_item.done":
+            self._done.append(item)
+            self._pieces.clear()
+        elif kind == "error":
+            self.error = event.get("error") or event
+        elif response := mapping(event.get("response")):
+            self._response, self.error = response, response.get("error")
+            self.ended = self.is_closed = kind in _ENDS
+            return any(map(RESPONSES.calls_in, RESPONSES.reply_items(response)))
+        return bool(RESPONSES.calls_in(item))
+
+    def reply(self) -> Fields:
+        if self._response.get("output"):
+            return self._response
+        begun = [{"role": "assistant", "content": "".join(self._pieces)}] if self._pieces else []
+        return {**self._response, "output": [*self._done, *begun]}
+
+
 class Responses(EditableApi):
     name = "responses"
+    stream = _ResponsesStream
     provider = "openai"
     history_key = "input"
     keep_alive = framed({"type": "keepalive"}, "keepalive")
@@ -54,9 +85,6 @@ class Responses(EditableApi):
 
     def finish_reason(self, reply: Fields) -> str:
         return word(reply, "status")
-
-    def stream(self) -> Stream:
-        return _Stream()
 
     def calls_in(self, item: Fields) -> list[Fields]:
         kind = item.get("type")
@@ -130,36 +158,6 @@ def _built_in_result(item: Fields) -> Result:
         failed |= any(mapping(run.get("outcome")).get("exit_code") != 0 for run in runs)
         output = "\n".join(word(run, "stdout") + word(run, "stderr") for run in runs)
     return Result(word(item, "call_id", "id"), "", str(output or ""), failed)
-
-
-class _Stream(Stream):
-    def __init__(self) -> None:
-        self._response: Fields = {}
-        self._done: list[Fields] = []
-        self._pieces: list[str] = []
-        """Of the item that isn't done."""
-
-    def take(self, event: Fields) -> bool:
-        if isinstance(delta := event.get("delta"), str):
-            self._pieces += [] if event.get("type") == "response.audio.delta" else [delta]
-            return False
-        kind, item = event.get("type"), mapping(event.get("item"))
-        if kind == "response.output_item.done":
-            self._done.append(item)
-            self._pieces.clear()
-        elif kind == "error":
-            self.error = event.get("error") or event
-        elif response := mapping(event.get("response")):
-            self._response, self.error = response, response.get("error")
-            self.ended = self.is_closed = kind in _ENDS
-            return any(map(RESPONSES.calls_in, RESPONSES.reply_items(response)))
-        return bool(RESPONSES.calls_in(item))
-
-    def reply(self) -> Fields:
-        if self._response.get("output"):
-            return self._response
-        begun = [{"role": "assistant", "content": "".join(self._pieces)}] if self._pieces else []
-        return {**self._response, "output": [*self._done, *begun]}
 
 
 RESPONSES = Responses()
