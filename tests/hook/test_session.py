@@ -5,9 +5,9 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from loopwarden.hook.policy import hook_policy
 from loopwarden.hook.session import Session
 from loopwarden.hook.store import KEEP_SESSIONS, HookStore
+from loopwarden.policy.claude_code import hook_policy
 from tests.hook.claude import Claude, context, decision
 
 PRICES = "[prices.claude-sonnet-4-5]\ninput = 1\noutput = 10\ncache_read = 0.1\ncache_write = 2\n"

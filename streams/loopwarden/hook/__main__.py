@@ -51,8 +51,8 @@ def _answer(given: dict[str, Any], flags: dict[str, Path]) -> dict[str, Any]:
         # Without a policy there is no budget, so only an earlier verdict can refuse a call.
         if "--policy" not in flags and _reports_nothing(given, store) and not store.verdicts():
             return {}
-        from loopwarden.hook.policy import hook_policy
         from loopwarden.hook.session import Session
+        from loopwarden.policy.claude_code import hook_policy
 
         policy = hook_policy(flags.get("--policy"))
         with store.transaction():

@@ -4,12 +4,11 @@ import glob
 from pathlib import Path
 from typing import Any
 
-from loopwarden.hook.policy import FLEET
 from loopwarden.model.event import MAIN_AGENT, USER, Event
-from loopwarden.model.jsontext import to_text
 from loopwarden.model.parse import parse_event
+from loopwarden.policy.claude_code import FLEET
 from loopwarden.wire.clients import plain_args
-from loopwarden.wire.loose import mappings
+from loopwarden.wire.loose import as_string, mappings
 from loopwarden.wire.senders import HARNESS
 from loopwarden.wire.turns import text_of
 
@@ -102,7 +101,7 @@ class HookInput:
             return "\n".join(str(part) for part in parts if part)
         if isinstance(response, dict) and "agentId" in response:
             response = response.get("content", response)  # without its ever-changing token counts
-        return response if response is None or isinstance(response, str) else to_text(response)
+        return None if response is None else as_string(response)
 
     def _user_message(self) -> Event:
         return Event(kind="message", fleet=FLEET, run=self.session, agent=USER, to=self.agent)

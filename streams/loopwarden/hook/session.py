@@ -7,7 +7,6 @@ import msgspec
 from loopwarden.detect import RUN_TABLES, Engine, Write, admit, call_hash, fingerprint
 from loopwarden.hook import answers
 from loopwarden.hook.inputs import HookInput
-from loopwarden.hook.policy import FLEET
 from loopwarden.hook.store import HookStore
 from loopwarden.model.bounded import trim
 from loopwarden.model.coverage import Act, covers, names
@@ -15,6 +14,7 @@ from loopwarden.model.event import Event
 from loopwarden.model.standing import applies, stands_at
 from loopwarden.model.traits import traits_of
 from loopwarden.model.verdict import Verdict
+from loopwarden.policy.claude_code import FLEET
 from loopwarden.policy.schema import Policy
 
 MAX_TRANSCRIPTS = 2000

@@ -24,7 +24,7 @@ CREATE TABLE replies (id TEXT PRIMARY KEY, seen INT);
 # A power cut may cost the counts, which is cheaper than a flush on every tool call.
 _PRAGMAS = ("synchronous = OFF",)
 
-Stored = tuple[str, str, tuple[int, int] | None, bytes | None]
+StateRow = tuple[str, str, tuple[int, int] | None, bytes | None]
 
 
 def default_folder() -> Path:
@@ -60,14 +60,14 @@ class HookStore:
         """Hooks run in parallel; they take turns here."""
         return self._file.transaction("BEGIN IMMEDIATE")
 
-    def state(self) -> list[Stored]:
+    def state(self) -> list[StateRow]:
         rows = self._db.execute(
             "SELECT kind, key, start, stop, value FROM state WHERE session IN (?, ?)",
             (self.session, _SHARED),
         )
         return [(k, key, None if (a, b) == _NO_PANE else (a, b), v) for k, key, a, b, v in rows]
 
-    def write(self, stored: Stored, *, shared: bool) -> None:
+    def write(self, stored: StateRow, *, shared: bool) -> None:
         kind, key, pane, value = stored
         place = (_SHARED if shared else self.session, kind, key, *(pane or _NO_PANE))
         if value is None:

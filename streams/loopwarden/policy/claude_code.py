@@ -1,4 +1,4 @@
-"""The user's policy, as it applies to a person's coding sessions."""
+"""The user's policy, as it applies to a person's Claude Code sessions."""
 
 import tomllib
 from dataclasses import replace
