@@ -4,9 +4,10 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from loopwarden.policy.description import describe_budget
-from loopwarden.policy.listing import toml_value, values_of
+from loopwarden.policy.listing import values_of
 from loopwarden.policy.loading import SECTIONS
 from loopwarden.policy.schema import Budget, Policy, Settings
+from loopwarden.policy.values import toml_value
 
 _NOT_DESCRIBED = (".warn_at", ".max_action")
 
@@ -110,14 +111,10 @@ def _keys(section: str, old: Any, new: Any) -> Iterator[Change]:
             lost = "Its calls will run without a person's grant." * (
                 key == "approval" and not value
             )
-            yield Change(f"{section}.{key}", _spelled(before[key]), _spelled(value), lost)
+            yield Change(f"{section}.{key}", toml_value(before[key]), toml_value(value), lost)
 
 
 def _price(price: object) -> str | None:
     if price is None:
         return None
     return ", ".join(f"{key} = {usd}" for key, usd in values_of(price).items() if usd is not None)
-
-
-def _spelled(value: object) -> str:
-    return "none" if value is None else toml_value(value)

@@ -1,6 +1,6 @@
 """A policy in words."""
 
-from loopwarden.model.money import format_usd, to_nanos
+from loopwarden.model.money import format_dollars
 from loopwarden.model.times import format_duration
 from loopwarden.policy.schema import Budget, Policy, Settings
 
@@ -25,9 +25,9 @@ def describe_budget(budget: Budget, with_overrides: bool = True) -> str:
     if budget.mode == "off":
         return "off"
     per = {"agent": "per agent type", "global": "for all fleets"}.get(budget.per)
-    others = ", ".join(f"{n} {format_usd(to_nanos(usd))}" for n, usd in budget.overrides.items())
+    others = ", ".join(f"{n} {format_dollars(usd)}" for n, usd in budget.overrides.items())
     parts = (
-        format_usd(to_nanos(budget.limit_usd)),
+        format_dollars(budget.limit_usd),
         per or f"per {budget.per.removeprefix('label:')}",
         describe_window(budget),
         f"({others})" if others and with_overrides else "",

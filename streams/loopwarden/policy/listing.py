@@ -4,12 +4,11 @@ from collections.abc import Collection
 from dataclasses import Field, fields
 from typing import Any, get_args
 
-import msgspec
-
 from loopwarden.model.times import DAY, HOUR, MINUTE, SECOND
 from loopwarden.policy.description import describe_budget
 from loopwarden.policy.loading import NAMED_SECTIONS, SECTIONS
 from loopwarden.policy.schema import BUILT_IN_BUDGETS, Budget, Duration, Price, Rule, Settings, Tool
+from loopwarden.policy.values import toml_value
 
 _UNITS = ((DAY, "d"), (HOUR, "h"), (MINUTE, "m"), (SECOND, "s"), (1, "ms"))
 _HEAD = """\
@@ -69,7 +68,7 @@ def _explained(section: Any) -> list[str]:
         changed = value != defaults[key.name]
         if key.name == "mode" or (key.name == "max_action" and value == "kill" and not changed):
             continue
-        setting = f"{key.name} = {'none' if value is None else toml_value(value)}"
+        setting = f"{key.name} = {toml_value(value)}"
         lines.append(f"    {'*' if changed else ' '} {setting:28} {key.metadata['about']}")
     return lines
 
@@ -86,15 +85,6 @@ def _plain(key: Field[Any], value: Any) -> Any:
     if is_duration(key) and isinstance(value, int):
         return next(f"{value // size}{unit}" for size, unit in _UNITS if value % size == 0)
     return sorted(value) if isinstance(value, frozenset) else value
-
-
-def toml_value(value: object) -> str:
-    if isinstance(value, dict):
-        pairs = ", ".join(f"{toml_value(name)} = {item}" for name, item in value.items())
-        return f"{{ {pairs} }}" if pairs else "{}"
-    if isinstance(value, list):
-        return f"[{', '.join(map(toml_value, value))}]"
-    return msgspec.json.encode(value).decode()
 
 
 def template() -> str:

@@ -30,6 +30,7 @@ Table = dict[str, Any]
 
 SECTIONS: dict[str, Any] = {f.name: f.type for f in fields(Settings) if is_dataclass(f.type)}
 NAMED_SECTIONS: dict[str, Any] = {"budgets": Budget, "prices": Price, "tools": Tool}
+_ALL_SECTIONS = [*SECTIONS, *NAMED_SECTIONS]
 WHOLE_TEXT = "#:whole-policy "
 """Starts the comment in which `wire` puts a policy that 0.1.0 could not read."""
 _TYPOGRAPHY = str.maketrans("“”„‘’\xa0", '"""\'\' ', "\u200b\ufeff\x1a")
@@ -63,24 +64,16 @@ def parse_policy(text: str) -> Policy:
     document = _known_keys(document, ["mode", "fleets", *_ALL_SECTIONS], "")
     fleet_tables = _table(document.pop("fleets", {}), "fleets")
     top = _read_layer(document, "")
-    fleets = {}
+    layers = {}
     for name, table in fleet_tables.items():
         path = f"fleets.{name}."
         if "/" in name:
             raise BadPolicy(f"{path[:-1]}: a fleet's name can't have a '/'")
-        layer = _read_layer(_known_keys(table, ["mode", *_ALL_SECTIONS], path), path)
-        fleets[name] = (layer, path)
+        layers[name] = _read_layer(_known_keys(table, ["mode", *_ALL_SECTIONS], path), path)
     base = _layered(top, {}, "")
-    meaning = repr(_sorted([top, {name: layer for name, (layer, _) in fleets.items()}]))
-    return Policy(
-        text,
-        xxhash.xxh3_64_hexdigest(meaning.encode())[:12],
-        base,
-        {name: _layered(top, layer, path) for name, (layer, path) in fleets.items()},
-    )
-
-
-_ALL_SECTIONS = [*SECTIONS, *NAMED_SECTIONS]
+    fleets = {name: _layered(top, layer, f"fleets.{name}.") for name, layer in layers.items()}
+    meaning = repr(_sorted([top, layers]))
+    return Policy(text, xxhash.xxh3_64_hexdigest(meaning.encode())[:12], base, fleets)
 
 
 def _read_toml(text: str) -> tuple[str, Table]:

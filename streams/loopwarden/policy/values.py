@@ -1,11 +1,11 @@
-"""Reads one value of the policy file: ours are the spellings and the advice, msgspec checks."""
+"""Reads and writes one value of a policy file. Spellings and advice are ours; msgspec checks."""
 
 import re
 from collections.abc import Callable
 from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
-from msgspec import Meta, ValidationError, convert
+from msgspec import Meta, ValidationError, convert, json
 
 from loopwarden.model.errors import quoted
 from loopwarden.model.times import parse_duration
@@ -79,3 +79,13 @@ _KINDS: dict[Any, tuple[Callable[[Any], object], Any, str]] = {
     Share: (_share, _Share, "above 0 and at most 1, as 0.7 is for 70 %"),
     Duration: (_duration, Annotated[int, Meta(gt=0)], "longer than zero"),
 }
+
+
+def toml_value(value: object) -> str:
+    """On one line. TOML has no null, so `none` is only for people to read."""
+    if isinstance(value, dict):
+        pairs = ", ".join(f"{toml_value(name)} = {toml_value(v)}" for name, v in value.items())
+        return f"{{ {pairs} }}" if pairs else "{}"
+    if isinstance(value, list):
+        return f"[{', '.join(map(toml_value, value))}]"
+    return "none" if value is None else json.encode(value).decode().replace("\x7f", r"\u007f")

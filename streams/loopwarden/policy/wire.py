@@ -1,6 +1,5 @@
 """A policy's text as it travels to guards, some of which may be of release 0.1.0."""
 
-import json
 import tomllib
 from dataclasses import fields
 from functools import lru_cache
@@ -8,6 +7,7 @@ from typing import Any
 
 from loopwarden.policy.loading import NAMED_SECTIONS, SECTIONS, WHOLE_TEXT, Table, key_name
 from loopwarden.policy.schema import Settings
+from loopwarden.policy.values import toml_value
 
 
 @lru_cache(256)
@@ -16,11 +16,11 @@ def for_any_release(text: str) -> str:
     goes in a comment, where `parse_policy` finds it."""
     document = tomllib.loads(text)
     older = _older_layer(document)
-    return text if older == document else f"{WHOLE_TEXT}{_toml(text)}\n{toml_text(older)}"
+    return text if older == document else f"{WHOLE_TEXT}{toml_value(text)}\n{toml_text(older)}"
 
 
 def toml_text(document: Table) -> str:
-    return "".join(f"{_toml(key)} = {_toml(value)}\n" for key, value in document.items())
+    return "".join(f"{toml_value(key)} = {toml_value(value)}\n" for key, value in document.items())
 
 
 def _older_layer(layer: Table) -> Table:
@@ -39,11 +39,3 @@ def _older_layer(layer: Table) -> Table:
 def _older(table: Table, section: Any) -> Table:
     newer = {key.name for key in fields(section) if key.metadata.get("newer")}
     return {given: value for given, value in table.items() if key_name(given) not in newer}
-
-
-def _toml(value: object) -> str:
-    if isinstance(value, dict):
-        return f"{{{', '.join(f'{_toml(key)} = {_toml(item)}' for key, item in value.items())}}}"
-    if isinstance(value, float):
-        return repr(value)
-    return json.dumps(value, ensure_ascii=False).replace("\x7f", r"\u007f")
