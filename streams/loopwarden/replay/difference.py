@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 
 from loopwarden.detect import UNKNOWN, digest_of
 from loopwarden.model.event import Event
-from loopwarden.replay.noise import Words, denoised, plain_args
+from loopwarden.replay.noise import Words, denoised, denoised_args
 
 MAX_ALIGNED_STEPS = 500
 """After the first difference. Aligning takes more than the square of their number."""
@@ -52,7 +52,7 @@ def differences(first: Sequence[Event], second: Sequence[Event], text: bool) -> 
                 if hashed and event.tool:
                     args = digest_of(event).subject
                 elif event.args and not lacks_args:
-                    args = plain_args(event.args, meant, words[side].issued)
+                    args = denoised_args(event.args, meant, words[side].issued)
                 said = " ".join(denoised(event.text or "").casefold().split()) if text else None
                 to = names[side].get(event.to or "", event.to)
                 decision = event.kind, event.tool, args, to, denoised(event.resource or ""), said

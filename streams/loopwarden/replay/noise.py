@@ -54,7 +54,7 @@ def denoised(text: str) -> str:
     return without_noise(text.encode()).decode(errors="replace")
 
 
-def plain_args(args: str, meant: set[str], issued: Collection[str] = ()) -> str:
+def denoised_args(args: str, meant: set[str], issued: Collection[str] = ()) -> str:
     """Blank the clock, and the generated or `issued` ids that aren't `meant`."""
 
     def word(found: re.Match[str]) -> str:

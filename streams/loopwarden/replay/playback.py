@@ -14,7 +14,7 @@ from loopwarden.model.event import Event
 from loopwarden.model.jsontext import canonical, from_text
 from loopwarden.model.redaction import redact
 from loopwarden.policy.loading import parse_policy
-from loopwarden.replay.noise import Words, plain_args
+from loopwarden.replay.noise import Words, denoised_args
 from loopwarden.replay.recording import pick
 
 _SHOWN_LENGTH = 300
@@ -109,11 +109,11 @@ class Playback:
         return sorted(call for turns in self._turns.values() if turns for call in turns[0])
 
     def _take(self, tool: str, texts: list[str]) -> Event | None:
-        plain = [plain_args(text, self._meant) for text in texts]
+        plain = [denoised_args(text, self._meant) for text in texts]
         due = [(number, event) for number, event in self._due() if event.tool == tool]
         exact = [call for call in due if call[1].args in texts]
         for number, event in exact or due:
-            if exact or event.args is None or plain_args(event.args, self._meant) in plain:
+            if exact or event.args is None or denoised_args(event.args, self._meant) in plain:
                 turns = self._turns[event.agent]
                 turns[0].remove((number, event))
                 if not turns[0]:

@@ -15,7 +15,7 @@ from loopwarden.model.standing import applies, has_lapsed, issued_at
 from loopwarden.model.times import SECOND
 from loopwarden.model.traits import traits_of
 from loopwarden.model.verdict import SEVERITY, Verdict
-from loopwarden.replay.backtest.outcomes import Outcomes, ended_well, listed_outcome
+from loopwarden.replay.backtest.outcomes import Outcomes, ended_well, outcome_of
 from loopwarden.replay.backtest.sources import ArchivedVerdicts, VerdictSource
 from loopwarden.replay.recording import RunKey, time_of
 
@@ -150,8 +150,7 @@ class Comparison:
         self._add_verdicts(self._old.finish(), filter(self._is_settled, self._new.finish()))
 
     def succeeded(self, key: RunKey) -> bool | None:
-        listed = listed_outcome(self._outcomes, *key)
-        return self.runs[key].succeeded if listed is None else listed
+        return outcome_of(self._outcomes, *key, self.runs[key].succeeded)
 
     def changes(self) -> Iterator[RunChange]:
         for key in self.runs:

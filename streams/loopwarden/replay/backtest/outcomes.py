@@ -25,8 +25,8 @@ def ended_well(end: Event) -> bool:
     return not end.failed and (end.status is None or end.status in _SUCCESS)
 
 
-def listed_outcome(outcomes: Outcomes, fleet: str, run: str) -> bool | None:
-    return outcomes.get(f"{fleet}/{run}", outcomes.get(run))
+def outcome_of(outcomes: Outcomes, fleet: str, run: str, by_its_end: bool | None) -> bool | None:
+    return outcomes.get(f"{fleet}/{run}", outcomes.get(run, by_its_end))
 
 
 def read_outcomes(path: Path) -> Outcomes:

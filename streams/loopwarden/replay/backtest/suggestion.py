@@ -16,7 +16,7 @@ from loopwarden.model.event import DEFAULT, ArchivedEvent
 from loopwarden.model.money import NANOS_PER_USD, to_decimal
 from loopwarden.policy.schema import Policy
 from loopwarden.replay.backtest.comparison import check_run_count
-from loopwarden.replay.backtest.outcomes import Outcomes, ended_well, listed_outcome
+from loopwarden.replay.backtest.outcomes import Outcomes, ended_well, outcome_of
 from loopwarden.replay.recording import RunKey
 
 
@@ -49,8 +49,7 @@ def suggest(
 ) -> list[Suggestion]:
     by_fleet: dict[str, list[_Usage]] = defaultdict(list)
     for key, usage in _usages(items, policy):
-        listed = listed_outcome(outcomes, *key)
-        usage.succeeded = usage.succeeded if listed is None else listed
+        usage.succeeded = outcome_of(outcomes, *key, usage.succeeded)
         by_fleet[key[0]].append(usage)
     return [_for_fleet(fleet, by_fleet[fleet], rate) for fleet in sorted(by_fleet)]
 
