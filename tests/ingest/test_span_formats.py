@@ -246,3 +246,14 @@ def test_langsmiths_hidden_content_and_interrupts_make_no_loop(tmp_path):
 def test_langsmiths_root_runs_alone_are_refused(tmp_path):
     found = read(save(tmp_path, json.dumps(langsmith_runs()[0])))
     assert found.events == [] and "none is a model's or a tool's call" in found.problems[0]
+
+
+def test_lists_in_the_content_and_arguments_of_phoenix_messages_stay_lists(tmp_path):
+    model = json.loads((FIXTURES / "spans-phoenix.jsonl").read_text().splitlines()[0])
+    parts = [{"type": "text", "text": "Where is order 7?"}]
+    call = {"tool_call.function.name": "order", "tool_call.function.arguments": [7, 8]}
+    model["attributes.llm.input_messages"] = [{"message.role": "user", "message.content": parts}]
+    model["attributes.llm.output_messages"][0]["message.tool_calls"] = [call]
+    found = read_clean(tmp_path, lines([model]))
+    assert found.messages == [("user", "main", "Where is order 7?")]
+    assert found.calls == [("order", "[7,8]", None, None)]

@@ -220,9 +220,9 @@ def _flattened(tree: Fields, prefix: str = "") -> Fields:
         key = f"{prefix}{name}"
         if key in _INDEXED:
             value = parsed(value)
-        if isinstance(value, list) and key.startswith(_INDEXED):
-            value = dict(enumerate(value))
         is_content = key in _WHOLE or key.endswith((".arguments", ".content"))
+        if isinstance(value, list) and key.startswith(_INDEXED) and not is_content:
+            value = dict(enumerate(value))
         if isinstance(value, dict) and (not is_content or "0" in value):
             flat |= _flattened(value, f"{key}.")
         elif _is_given(value):
