@@ -149,6 +149,12 @@ def test_atif_totals_count_only_where_no_step_has_metrics(tmp_path):
     assert read_clean(tmp_path, {**ATIF, "steps": ATIF["steps"][:1]}).tokens == (100, 5)
 
 
+def test_an_atif_step_with_calls_and_an_unknown_source_is_reported(tmp_path):
+    steps = [*ATIF["steps"], {**ATIF["steps"][1], "source": "critic"}]
+    [problem] = read(save(tmp_path, {**ATIF, "steps": steps})).problems
+    assert problem.endswith("not understood: a step whose source is 'critic'")
+
+
 def test_langfuses_zero_cost_is_an_unknown_price(tmp_path):
     assert read_clean(tmp_path, LANGFUSE).of("llm_call")[0].cost_usd is None
 

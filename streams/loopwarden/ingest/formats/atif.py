@@ -5,11 +5,12 @@ from collections.abc import Iterator
 from loopwarden.ingest.conversation import Conversation
 from loopwarden.ingest.formats.reader import FormatReader
 from loopwarden.ingest.shapes import CALL, Shape, content, count
-from loopwarden.ingest.signs import holds_calls
+from loopwarden.ingest.signs import holds_calls, holds_work
+from loopwarden.model.errors import quoted
 from loopwarden.model.event import MAIN_AGENT
 from loopwarden.wire.loose import Fields, first, mapping, mappings, short_hash, word
 from loopwarden.wire.senders import ENVIRONMENT, HARNESS
-from loopwarden.wire.turns import Result, ToolRequest, read_turn, reads_as_error, text_of
+from loopwarden.wire.turns import Result, ToolRequest, read_turn, reads_as_error, role_of, text_of
 
 _TRAJECTORY = Shape(
     "a trajectory",
@@ -94,6 +95,9 @@ class _Trajectory:
 
     def _check(self, step: Fields, observed: list[Fields], usage: Fields) -> None:
         reader = self._reader
+        source = word(step, "source")
+        if not role_of({"role": source}) and holds_work(step):
+            reader.context.unread(f"a step whose source is {quoted(source)}")
         reader.check(_STEP, step)
         reader.check(_OBSERVATION, step.get("observation"))
         for call in mappings(step.get("tool_calls")):
