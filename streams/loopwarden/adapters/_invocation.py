@@ -58,15 +58,6 @@ def _never_raising() -> suppress:
     return suppress(Blocked, Killed, KillSignal)
 
 
-def is_ready(guard: Guard) -> bool:
-    return guard._runtime.ready
-
-
-async def aget_ready(guard: Guard) -> None:
-    """Await it before the first `Invocation`, which would block while the pipeline is reached."""
-    await guard._runtime.aget_ready()
-
-
 def outcome_of(result: object) -> dict[str, Any]:
     """Many tools catch their exceptions and return "Error: ...", which is a failure too."""
     parts = result if isinstance(result, list) else [result]
@@ -105,7 +96,8 @@ class Invocation:
     """Joins the caller's `with guard.run(...)`, or else is a run of its own.
 
     `open_ended` is for callers that won't learn of the end, whose run would then seem stalled.
-    `run` names the run, if it is one of its own.
+    `run` names the run, if it is one of its own. The first one blocks while the pipeline is
+    reached, so a coroutine awaits the runtime's `aget_ready` before it.
     """
 
     def __init__(

@@ -31,8 +31,9 @@ from agents.run import AgentRunner, get_default_agent_runner, set_default_agent_
 from agents.run_config import CallModelData, ModelInputData, ToolErrorFormatterArgs
 
 from loopwarden import Guard, Killed
-from loopwarden.adapters._invocation import Invocation, ToolRefused, aget_ready, outcome_of
+from loopwarden.adapters._invocation import Invocation, ToolRefused, outcome_of
 from loopwarden.guard.calls import ToolCall
+from loopwarden.guard.guard import runtime_of
 from loopwarden.model.providers import provider_id
 from loopwarden.model.usage import member
 from loopwarden.wire.turns import text_of
@@ -60,7 +61,7 @@ class _Runner(AgentRunner):
         self.guard, self.inner = guard, inner
 
     async def run(self, starting_agent: Agent[Any], input: Any, **options: Any) -> RunResult:
-        await aget_ready(self.guard)
+        await runtime_of(self.guard).aget_ready()
         hooks = _RunnerHooks(self.guard, starting_agent, input, options)
         with hooks.in_force(), hooks.invocation.cancellable(hooks.is_waiting):
             result = await self.inner.run(starting_agent, input, **options)

@@ -18,13 +18,8 @@ from pydantic_ai.models import ModelRequestContext
 from pydantic_ai.tools import ToolDefinition
 
 from loopwarden import Blocked, Guard, Killed
-from loopwarden.adapters._invocation import (
-    Invocation,
-    ToolRefused,
-    aget_ready,
-    fail_call,
-    outcome_of,
-)
+from loopwarden.adapters._invocation import Invocation, ToolRefused, fail_call, outcome_of
+from loopwarden.guard.guard import runtime_of
 from loopwarden.model.providers import provider_id
 
 __all__ = ["Guarded"]
@@ -48,7 +43,7 @@ class Guarded(AbstractCapability[Any]):
     async def wrap_run(
         self, ctx: RunContext[Any], *, handler: WrapRunHandler
     ) -> AgentRunResult[Any]:
-        await aget_ready(self._guard)
+        await runtime_of(self._guard).aget_ready()
         name = ctx.agent.name if ctx.agent else None
         self._invocation = Invocation(self._guard, name, _text(ctx.prompt), Invocation.current())
         try:

@@ -16,7 +16,7 @@ from loopwarden.gateway.in_process import OwnTraffic
 from loopwarden.gateway.naming import Naming
 from loopwarden.gateway.relay import Relay
 from loopwarden.guard.errors import Blocked, Killed, KillSignal
-from loopwarden.guard.guard import Guard
+from loopwarden.guard.guard import Guard, traffic_of
 from loopwarden.guard.run import innermost
 from loopwarden.model.errors import LoopwardenError
 from loopwarden.model.jsontext import dumps, loads
@@ -40,7 +40,7 @@ class GuardedCall:
         naming: Naming | None = None,
         hides: bool = True,
     ) -> None:
-        self.traffic, self.api = OwnTraffic.of(guard), route.api
+        self.traffic, self.api = traffic_of(guard, OwnTraffic), route.api
         self._run, agent = innermost(guard)
         self._naming = naming or Naming(agent=agent.name if agent else None)
         self._route, self._provider = route, provider
@@ -78,7 +78,7 @@ class GuardedCall:
             self.body = exchange.body
 
     async def aadmit(self) -> None:
-        await self.traffic.guard.__aenter__()  # Learns what stands, without holding up the loop.
+        await self.traffic.runtime.aget_ready()
         with self._judging("request"):
             exchange = self._begin()
             await exchange.aadmit()
@@ -220,7 +220,7 @@ class GuardedCall:
 
     def close_when_dropped(self, stream: object) -> None:
         """A stream that is dropped before its first chunk runs none of its code."""
-        weakref.finalize(stream, self.traffic.dropped.append, self.close)
+        weakref.finalize(stream, self.traffic.runtime.pending_cleanup.append, self.close)
 
     def close_after(self, error: BaseException | None) -> None:
         is_failure = isinstance(error, Exception) and not isinstance(error, Killed | Blocked)

@@ -62,9 +62,8 @@ class Conversations:
         self.scratchpads = Scratchpads()
         self.only: HeldRun | None = None
         if run is not None:
-            self.only = self.runs[run] = HeldRun(
-                guard, run, self._labels, join=False, is_named=True
-            )
+            started = guard.run(run, labels=self._labels).start()
+            self.only = self.runs[run] = HeldRun(guard, run, started, is_named=True)
         self._live: OrderedDict[str, LiveConversation] = OrderedDict()
         """The longest idle first."""
         self._process, self._is_private = os.urandom(6).hex(), run is not None
@@ -191,8 +190,8 @@ class Conversations:
         labels, is_named = {**asked.naming.labels, **self._labels}, asked.naming.run is not None
         if asked.client.session:
             labels = {"session": asked.client.session, **labels}
-        held = HeldRun(self.guard, name, labels, join=join or is_named, is_named=is_named)
-        self.runs[name] = held
+        run = self.guard.run(name, labels=labels, join=join or is_named).start()
+        held = self.runs[name] = HeldRun(self.guard, name, run, is_named=is_named)
         return held
 
     def _add(self, record: Record, held: HeldRun, asked: ParsedRequest) -> LiveConversation:

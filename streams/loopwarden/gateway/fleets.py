@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 
 from loopwarden.detect import may_stop
 from loopwarden.gateway.conversations import Conversations
-from loopwarden.guard.guard import Guard
+from loopwarden.guard.guard import Guard, runtime_of
 from loopwarden.model.errors import LoopwardenError, quoted
 
 MAX_FLEETS = 64
@@ -29,7 +29,7 @@ class FleetGuards:
             return self.own
         if fleet not in self._others:
             self._others[fleet] = self._begin(self._new_guard(fleet))
-        await self._others[fleet].guard.__aenter__()
+        await runtime_of(self._others[fleet].guard).aget_ready()
         return self._others[fleet]
 
     def _new_guard(self, fleet: str) -> Guard:
@@ -54,7 +54,7 @@ class FleetGuards:
 
 def _uncounted_budget(guard: Guard) -> str | None:
     """One that spans fleets, if there is no pipeline to add up their guards' spend."""
-    judge = guard.run().judge
+    judge = runtime_of(guard).judge
     budgets = judge.settings.budgets.items() if judge.buffer is None else ()
     for name, budget in budgets:
         spans_fleets = budget.per.partition(":")[0] in ("global", "label")

@@ -2,8 +2,6 @@
 
 import time
 import weakref
-from collections import deque
-from collections.abc import Callable
 from typing import Any, Self
 
 from loopwarden.gateway.conversation import LiveConversation
@@ -14,7 +12,7 @@ from loopwarden.gateway.runs import HeldRun
 from loopwarden.gateway.store import Record, Store
 from loopwarden.guard.calls import ToolCall
 from loopwarden.guard.errors import Killed
-from loopwarden.guard.guard import Guard
+from loopwarden.guard.guard import Guard, runtime_of
 from loopwarden.guard.run import Run
 from loopwarden.guard.values import UNSET, as_text
 from loopwarden.model.bounded import Recent
@@ -33,9 +31,7 @@ class _Conversations(Conversations):
         super().__init__(traffic.guard, traffic.store)
         self._process, self._kills = "this", traffic.kills
         if run:
-            self.only = self.runs[run.name] = HeldRun(
-                traffic.guard, run.name, {}, join=True, is_named=True, run=run
-            )
+            self.only = self.runs[run.name] = HeldRun(self.guard, run.name, run, is_named=True)
 
     def _is_ours(self, record: Record) -> bool:
         """A chat that goes on outside its block must not join a run that has ended."""
@@ -53,28 +49,16 @@ class _Conversations(Conversations):
 
 
 class OwnTraffic:
-    """A guard has one, however many clients it guards."""
-
     def __init__(self, guard: Guard) -> None:
         self.guard, self.faults, self.hiding = guard, Faults(), HiddenCalls()
-        self.store = Store(None, self.faults)
+        self.runtime, self.store = runtime_of(guard), Store(None, self.faults)
         self.kills = Recent[str, Killed](MAX_KILLS)
         """By conversation, for those whose runs have ended."""
-        self.dropped: deque[Callable[[], object]] = deque()
-        """Closes streams that nobody refers to. A finalizer may run under any lock."""
         self._outside = _Conversations(self, None)
         self._all = weakref.WeakSet([self._outside])
         self._awaited = Recent[ToolCall, tuple[ToolRequest, Run | None]](MAX_AWAITED)
-        self._lock, self._swept = guard._runtime.judge.lock, time.monotonic()
+        self._lock, self._swept = self.runtime.judge.lock, time.monotonic()
         weakref.finalize(self, self.store.close).atexit = False
-
-    @classmethod
-    def of(cls, guard: Guard) -> "OwnTraffic":
-        with guard._runtime.judge.lock:
-            if not isinstance(traffic := guard._traffic, cls):
-                traffic = guard._traffic = cls(guard)
-                guard._runtime.traffic = weakref.ref(traffic)
-            return traffic
 
     def conversations(self, run: Run | None) -> Conversations:
         if run is None:
@@ -97,7 +81,7 @@ class OwnTraffic:
         """For a function with `@guard.tool`: the call that a model asked for, if this is one."""
         current = self.guard.current_run()
         # Another call must not get by on this one's approval.
-        is_restricted = tool in self.guard._runtime.judge.settings.tools
+        is_restricted = tool in self.runtime.judge.settings.tools
 
         def likeness(call: ToolCall) -> tuple[bool, bool]:
             request, run = self._awaited[call]
@@ -118,7 +102,6 @@ class OwnTraffic:
 
     def keep_up(self) -> None:
         with self.faults.passing("upkeep"):
-            self._close_dropped()
             if time.monotonic() - self._swept > SWEEP_SECONDS:
                 self._swept = time.monotonic()
                 with self._lock:
@@ -129,12 +112,8 @@ class OwnTraffic:
 
     def close(self) -> None:
         with self.faults.passing("upkeep"):
-            self._close_dropped()
+            self.runtime.clean_up()  # Charges the streams that were dropped.
             self._outside.end_all()
-
-    def _close_dropped(self) -> None:
-        while self.dropped:
-            self.dropped.popleft()()
 
 
 class _TakenOver(ToolCall):

@@ -18,18 +18,8 @@ MAX_AGENT_TYPES = 1024
 class HeldRun:
     """`is_named`: the caller has named it, and so decides where it begins and ends."""
 
-    def __init__(
-        self,
-        guard: Guard,
-        name: str,
-        labels: Mapping[str, str],
-        *,
-        join: bool,
-        is_named: bool,
-        run: Run | None = None,
-    ) -> None:
-        self.guard, self.name, self.is_named = guard, name, is_named
-        self.run: Run = run or guard.run(name, labels=labels, join=join).start()
+    def __init__(self, guard: Guard, name: str, run: Run, *, is_named: bool) -> None:
+        self.guard, self.name, self.run, self.is_named = guard, name, run, is_named
         self.conversations = 0
         self.has_person = False
         """A person has spoken in it."""

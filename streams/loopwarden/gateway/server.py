@@ -21,7 +21,7 @@ from loopwarden.gateway.http.upstreams import Upstream
 from loopwarden.gateway.settings import GatewaySettings
 from loopwarden.gateway.store import Store
 from loopwarden.guard.errors import Killed
-from loopwarden.guard.guard import Guard
+from loopwarden.guard.guard import Guard, runtime_of
 from loopwarden.guard.report import Report
 from loopwarden.model.errors import LoopwardenError
 from loopwarden.model.usage import read_counts
@@ -79,7 +79,7 @@ class Gateway:
             if any(f"{one.shown}/".startswith(f"{self.url}/") for one in upstreams.values()):
                 raise LoopwardenError("the gateway can't be its own upstream")
             self._store = store = opened.enter_context(closing(Store(settings.data, self.faults)))
-            await guard.__aenter__()  # Learns what stands, without holding up the event loop.
+            await runtime_of(guard).aget_ready()
             self._fleets = fleets = FleetGuards(
                 guard,
                 self._guard_for,

@@ -6,7 +6,7 @@ import math
 import os
 import weakref
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any, Self, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Self, TypeVar, cast, overload
 
 from loopwarden.model.errors import LoopwardenError
 
@@ -14,12 +14,13 @@ if TYPE_CHECKING:
     from loopwarden.guard.approvals import Approver
     from loopwarden.guard.privacy import Content, Redact
     from loopwarden.guard.run import Agent, Run
-    from loopwarden.guard.runtime import Traffic
+    from loopwarden.guard.runtime import Runtime, Traffic
     from loopwarden.model.event import Event
     from loopwarden.model.verdict import Verdict
     from loopwarden.policy.schema import Policy
 
 F = TypeVar("F", bound=Callable[..., Any])
+T = TypeVar("T", bound="Traffic")
 
 
 class Guard:
@@ -162,3 +163,17 @@ class Guard:
         with self._runtime.judge.lock:
             self._default_run = self._default_run or self.run("default")
         return self._default_run.agent()
+
+
+def runtime_of(guard: Guard) -> Runtime:
+    """For the gateway and the adapters. It is no part of the public API."""
+    return guard._runtime
+
+
+def traffic_of(guard: Guard, make: Callable[[Guard], T]) -> T:
+    """A guard has one, however many clients it guards, and keeps it alive."""
+    with guard._runtime.judge.lock:
+        if guard._traffic is None:
+            guard._traffic = make(guard)
+            guard._runtime.traffic = weakref.ref(guard._traffic)
+        return cast(T, guard._traffic)

@@ -118,14 +118,17 @@ class Runtime:
     def abandon(self) -> None:
         self.abandoned = True
 
+    def clean_up(self) -> None:
+        while self.pending_cleanup:
+            self.pending_cleanup.popleft()()
+
     def _tick(self) -> None:
         while not self._closed.wait(TICK_SECONDS):
             if self.abandoned:
                 self.close()
                 return
             try:
-                while self.pending_cleanup:
-                    self.pending_cleanup.popleft()()
+                self.clean_up()
                 self._keep_up_traffic()
                 self.judge.tick()
                 if self.link:

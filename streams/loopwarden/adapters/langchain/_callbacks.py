@@ -15,17 +15,11 @@ from langchain_core.outputs import LLMResult
 from langgraph.errors import GraphBubbleUp, ParentCommand
 
 from loopwarden import Blocked, Guard, Killed
-from loopwarden.adapters._invocation import (
-    Invocation,
-    ToolRefused,
-    aget_ready,
-    fail_call,
-    is_ready,
-    outcome_of,
-)
+from loopwarden.adapters._invocation import Invocation, ToolRefused, fail_call, outcome_of
 from loopwarden.adapters.langchain._models import ask_for_usage, reply_of, usage_of
 from loopwarden.adapters.langchain._tree import RunNode, RunTree
 from loopwarden.guard.cancellation import current_task
+from loopwarden.guard.guard import runtime_of
 from loopwarden.model.bounded import Recent
 from loopwarden.model.providers import provider_id
 
@@ -214,10 +208,10 @@ class _Awaited(BaseCallbackHandler):
 
     @property
     def ignore_chain(self) -> bool:
-        return is_ready(self._callbacks.guard) or current_task() is None
+        return runtime_of(self._callbacks.guard).ready or current_task() is None
 
     async def on_chain_start(self, serialized: Any, inputs: Any, **run: Any) -> None:
-        await aget_ready(self._callbacks.guard)
+        await runtime_of(self._callbacks.guard).aget_ready()
 
     async def on_chat_model_start(self, serialized: Any, messages: Any, **run: Any) -> None:
         try:
