@@ -9,12 +9,12 @@ from uuid import uuid4
 from weakref import WeakKeyDictionary, WeakSet
 
 from loopwarden import Agent, Blocked, Guard, Killed, Run
+from loopwarden.gateway.runs import unused_name
 from loopwarden.guard.calls import ToolCall
 from loopwarden.guard.decorator import current_reporter
 from loopwarden.guard.errors import KillSignal
 from loopwarden.guard.run import innermost
 from loopwarden.guard.values import as_text
-from loopwarden.model.bounded import trim
 from loopwarden.model.event import USER
 from loopwarden.wire.senders import as_advice
 from loopwarden.wire.turns import reads_as_error, text_of
@@ -77,15 +77,6 @@ def fail_call(call: ToolCall, error: BaseException, is_control_flow: bool) -> No
         call.end(error=error)
 
 
-def _unused_name(run: Run, name: str) -> str:
-    """Twins that work side by side must not count as one agent repeating itself."""
-    with _naming:
-        uses = _uses.setdefault(run, Counter())
-        uses[name] += 1
-        trim(uses, MAX_NAMES)
-        return name if uses[name] == 1 else f"{name}#{uses[name]}"
-
-
 def _drain(queue: deque[T]) -> Iterator[T]:
     with suppress(IndexError):
         while True:
@@ -95,6 +86,7 @@ def _drain(queue: deque[T]) -> Iterator[T]:
 class Invocation:
     """Joins the caller's `with guard.run(...)`, or else is a run of its own.
 
+    Without a `parent`, it is a sub-agent of the invocation whose tool is running, if there is one.
     `open_ended` is for callers that won't learn of the end, whose run would then seem stalled.
     `run` names the run, if it is one of its own. The first one blocks while the pipeline is
     reached, so a coroutine awaits the runtime's `aget_ready` before it.
@@ -113,6 +105,7 @@ class Invocation:
         agent_type: str | None = None,
     ) -> None:
         self.guard, self.ended, self.last_reply = guard, False, ""
+        parent = parent or self.current()
         if parent and (parent.ended or parent.guard is not guard):
             parent = None
         joined, caller = (parent.run, parent.agent) if parent else innermost(guard)
@@ -128,18 +121,19 @@ class Invocation:
         self.agent: Agent = self._enter((name or "main")[:MAX_NAME_LENGTH], agent_type)
         with _never_raising():
             if self._parent is None:
-                self.record_user_message(task or "")
+                self.run.agent(USER).message(self.agent.name, task or "")
             elif task:
                 self._parent.message(self.agent.name, task)
 
     @staticmethod
     def current() -> "Invocation | None":
-        """The one whose tool is running. An agent that starts there is its sub-agent."""
+        """The one whose tool is running."""
         return cast(Invocation | None, current_reporter.get())
 
     def _enter(self, name: str, agent_type: str | None = None) -> Agent:
         if name not in self._agents:
-            unique = _unused_name(self.run, name)
+            with _naming:
+                unique = unused_name(name, _uses.setdefault(self.run, Counter()), MAX_NAMES)
             with _as_ordinary_kill():
                 self._agents[name] = (
                     self._parent.spawn(unique, agent_type=agent_type or name).start()
@@ -193,22 +187,18 @@ class Invocation:
     def awaits_model(self) -> bool:
         return self._model_calls > 0
 
-    def record_user_message(self, text: str) -> None:
-        with _never_raising():
-            self.run.agent(USER).message(self.agent.name, text)
-
-    def check_model(self, model: str | None) -> None:
+    def check_model(self) -> None:
         """Raises Killed, or Blocked if a budget is spent."""
         with _as_ordinary_kill():
-            self.agent.check_model_call(model)
+            self.agent.check_model_call()
 
-    def before_model(self, model: str | None) -> None:
-        self.check_model(model)
+    def before_model(self) -> None:
+        self.check_model()
         self._count_model_call()
 
-    async def abefore_model(self, model: str | None) -> None:
+    async def abefore_model(self) -> None:
         with _as_ordinary_kill():
-            await self.agent.acheck_model_call(model)
+            await self.agent.acheck_model_call()
         self._count_model_call()
 
     def _count_model_call(self) -> None:

@@ -124,9 +124,7 @@ class _CrewHooks:
         if self._here.work is work:  # Ctrl-C ended its last kickoff, which CrewAI doesn't announce
             _close(self._here, KeyboardInterrupt())
         try:
-            invocation = Invocation(
-                self._guard, name, None, self._here.invocation or Invocation.current()
-            )
+            invocation = Invocation(self._guard, name, None, self._here.invocation)
         except Killed as kill:
             raise _aborted(kill) from None
         _frame.set(_Frame(invocation, _frame.get(), work=work))
@@ -145,9 +143,7 @@ class _CrewHooks:
         invocation = frame.workers.get(key)
         if invocation is None or invocation.ended or fresh:
             name, text = agent.role.strip(), getattr(task, "description", None)
-            invocation = Invocation(
-                self._guard, name, text, frame.invocation or Invocation.current(), open_ended=True
-            )
+            invocation = Invocation(self._guard, name, text, frame.invocation, open_ended=True)
             frame.workers[key] = invocation
             if len(frame.workers) > MAX_WORKERS:
                 frame.workers.pop(next(iter(frame.workers))).end()
@@ -163,7 +159,7 @@ class _CrewHooks:
                 fresh = context.task is None and context.iterations == 0
                 invocation = self._worker(context.agent, context.task, fresh)
             if invocation:
-                invocation.check_model(getattr(context.llm, "model", None))
+                invocation.check_model()
                 self._count_unreported(invocation, 1)
         except (Killed, Blocked) as stop:
             raise _aborted(stop) from None

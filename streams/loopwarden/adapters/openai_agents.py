@@ -88,7 +88,7 @@ class _RunnerHooks(RunHooks[Any]):
         self, guard: Guard, agent: Agent[Any], input: Any, options: dict[str, Any]
     ) -> None:
         self._parent = Invocation.current()
-        self.invocation = Invocation(guard, agent.name, _task(input), self._parent)
+        self.invocation = Invocation(guard, agent.name, _task(input))
         self.calls: dict[str, ToolCall] = {}
         self._theirs: RunHooks[Any] = options.get("hooks") or RunHooks()
         self._config = _with_our_callbacks(options.get("run_config"))
@@ -164,7 +164,7 @@ class _RunnerHooks(RunHooks[Any]):
     async def on_llm_start(
         self, context: Any, agent: Agent[Any], system_prompt: str | None, input_items: Any
     ) -> None:
-        await self.invocation.abefore_model(self._model(agent))
+        await self.invocation.abefore_model()
         tools = [tool for tool in agent.tools if isinstance(tool, FunctionTool)]
         schemas = [(tool.name, tool.description, tool.params_json_schema) for tool in tools]
         self._request = [system_prompt, list(input_items), schemas]

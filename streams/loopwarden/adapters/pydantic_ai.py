@@ -45,7 +45,7 @@ class Guarded(AbstractCapability[Any]):
     ) -> AgentRunResult[Any]:
         await runtime_of(self._guard).aget_ready()
         name = ctx.agent.name if ctx.agent else None
-        self._invocation = Invocation(self._guard, name, _text(ctx.prompt), Invocation.current())
+        self._invocation = Invocation(self._guard, name, _text(ctx.prompt))
         try:
             result = await handler()
         except BaseException as error:
@@ -57,7 +57,7 @@ class Guarded(AbstractCapability[Any]):
     async def before_model_request(
         self, ctx: RunContext[Any], request_context: ModelRequestContext
     ) -> ModelRequestContext:
-        await self._invocation.abefore_model(request_context.model.model_name)
+        await self._invocation.abefore_model()
         *earlier, last = request_context.messages
         if isinstance(last, ModelRequest) and (advice := self._invocation.advice()):
             advised = replace(last, parts=[*last.parts, UserPromptPart(advice)])

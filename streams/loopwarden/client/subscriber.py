@@ -11,9 +11,10 @@ from typing import Self
 
 from loopwarden.client import CAUGHT_UP, connect
 from loopwarden.client.replica import Outage, replicate
-from loopwarden.model.errors import LoopwardenError, Refused
+from loopwarden.model.errors import Refused, cause_of
 from loopwarden.model.event import DEFAULT, Event
 from loopwarden.model.verdict import Verdict
+from loopwarden.wire.senders import HARNESS
 
 log = logging.getLogger("loopwarden.subscriber")
 
@@ -49,7 +50,7 @@ class Subscriber:
         """Say that the verdict was obeyed. `run` says where, for one that covers many runs."""
         fleet, run = verdict.fleet or self._fleet, verdict.run or run or self._run
         ack = Event(kind="ack", fleet=fleet or DEFAULT, run=run or DEFAULT, ref=verdict.id)
-        ack.id, ack.agent = f"ack-{verdict.id}", "harness"
+        ack.id, ack.agent = f"ack-{verdict.id}", HARNESS
         self._client.send([ack])
 
     async def aack(self, verdict: Verdict, *, run: str | None = None) -> None:
@@ -125,8 +126,7 @@ class Subscriber:
                         self._wake()
                     return
                 if item.is_new:
-                    known = isinstance(error, LoopwardenError)
-                    log.warning("Trying again: %s", error if known else type(error).__name__)
+                    log.warning("Trying again: %s", cause_of(error))
 
     def _offer(self, verdict: Verdict) -> None:
         with self._changed:

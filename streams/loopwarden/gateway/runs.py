@@ -1,7 +1,7 @@
 """The runs that conversations belong to."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 
 import msgspec
 
@@ -13,6 +13,16 @@ from loopwarden.model.event import MAIN_AGENT
 from loopwarden.model.verdict import Verdict
 
 MAX_AGENT_TYPES = 1024
+
+
+def unused_name(name: str, uses: Counter[str], cap: int, taken: Container[str] = ()) -> str:
+    """Twins that work side by side must not count as one agent repeating itself."""
+    number = uses[name] + 1
+    while number > 1 and f"{name}#{number}" in taken:
+        number += 1
+    uses[name] = number
+    trim(uses, cap)
+    return name if number == 1 else f"{name}#{number}"
 
 
 class HeldRun:
@@ -33,15 +43,8 @@ class HeldRun:
             self.run.label()
 
     def unused_name(self, agent_type: str) -> str:
-        """Conversations side by side must not count as one agent repeating itself."""
-        self._uses[agent_type] += 1
-        uses = self._uses[agent_type]
-        trim(self._uses, MAX_AGENT_TYPES)
-        name = agent_type if uses == 1 else f"{agent_type}#{uses}"
-        while uses > 1 and name in self.run.agents:  # One from before a restart.
-            uses = self._uses[agent_type] = uses + 1
-            name = f"{agent_type}#{uses}"
-        return name
+        # The run may have agents from before a restart.
+        return unused_name(agent_type, self._uses, MAX_AGENT_TYPES, taken=self.run.agents)
 
     def begin_afresh(self) -> None:
         labels = self.run.local.labels

@@ -14,7 +14,7 @@ from loopwarden.guard.errors import Killed, outranks_kill, signals_in
 from loopwarden.guard.local_run import LocalRun
 from loopwarden.guard.report import Report
 from loopwarden.guard.runtime import Runtime
-from loopwarden.guard.scope import HARNESS, AgentScope, Scope
+from loopwarden.guard.scope import AgentScope, Scope
 from loopwarden.guard.values import (
     UNSET,
     as_args,
@@ -38,6 +38,7 @@ from loopwarden.model.providers import provider_id
 from loopwarden.model.traits import traits_of
 from loopwarden.model.verdict import Verdict
 from loopwarden.policy.prices import is_priced_by_policy
+from loopwarden.wire.senders import HARNESS
 
 _entered: ContextVar[tuple[tuple[Run, Agent | None], ...]] = ContextVar("loopwarden", default=())
 """The runs and agents whose `with` blocks the current thread or task is in."""

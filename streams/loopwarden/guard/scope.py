@@ -20,8 +20,7 @@ from loopwarden.model.standing import stands_at
 from loopwarden.model.verdict import Verdict
 from loopwarden.policy.prices import charge
 from loopwarden.runtime.clock import monotonic_ms, now_ms
-
-HARNESS = "harness"
+from loopwarden.wire.senders import HARNESS
 
 
 class Block(ABC):
@@ -275,13 +274,13 @@ class AgentScope(Scope):
         if self.runtime.fail_closed and not self.judge.is_supervised:
             self.refuse(self.own_block(unsupervised(self.local.next_id())))
 
-    def check_model_call(self, model: str | None = None) -> None:
+    def check_model_call(self) -> None:
         """Raise if the agent is killed or a budget of its is spent."""
         self.check_known_stops()
         if verdict := self.lease_block():
             self.refuse(verdict)
 
-    async def acheck_model_call(self, model: str | None = None) -> None:
+    async def acheck_model_call(self) -> None:
         """Like `check_model_call`, but the event loop runs on while it waits for a lease."""
         self.check_known_stops()
         if (admission := self.admission()) and (verdict := await admission.await_()):

@@ -12,6 +12,7 @@ from loopwarden.model.bounded import trim
 from loopwarden.model.event import Event
 from loopwarden.policy.prices import charge
 from loopwarden.policy.schema import Settings
+from loopwarden.wire.senders import HARNESS
 
 MAX_EVENTS = 20_000
 MAX_CHARACTERS = 64 << 20
@@ -117,7 +118,7 @@ class SendBuffer:
         for event in batch:
             if event.run in self._refused:
                 del self._refused[event.run]
-                notice = Event(kind="custom", agent="harness", name=GAP, extra={GAP: "true"})
+                notice = Event(kind="custom", agent=HARNESS, name=GAP, extra={GAP: "true"})
                 events.append(replace(notice, fleet=event.fleet, run=event.run, ts=event.ts))
             events.append(event)
         return events

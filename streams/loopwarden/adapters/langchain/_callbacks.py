@@ -127,7 +127,7 @@ class Callbacks(BaseCallbackHandler):
         if refusal := self.refusals.pop(run["run_id"], None):
             raise refusal
         if node := self.model_node(serialized, messages, run):
-            node.invocation.before_model(node.name)
+            node.invocation.before_model()
             self.tree.open(run["run_id"], node)
 
     def on_llm_start(self, serialized: Any, prompts: Any, **run: Any) -> None:
@@ -216,7 +216,7 @@ class _Awaited(BaseCallbackHandler):
     async def on_chat_model_start(self, serialized: Any, messages: Any, **run: Any) -> None:
         try:
             if node := self._callbacks.model_node(serialized, messages, run):
-                await node.invocation.abefore_model(node.name)
+                await node.invocation.abefore_model()
                 self._callbacks.tree.open(run["run_id"], node)
         except (Killed, Blocked) as refusal:
             self._callbacks.refusals[run["run_id"]] = refusal

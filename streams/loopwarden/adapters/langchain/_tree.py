@@ -87,9 +87,7 @@ class RunTree:
         labels = dict(islice(labels_of(metadata).items(), MAX_LABELS))
         with self._naming:
             run = self._free_name(thread) if (thread := thread_of(metadata)) else None
-            invocation = Invocation(
-                self._guard, name, task_of(inputs), Invocation.current(), labels=labels, run=run
-            )
+            invocation = Invocation(self._guard, name, task_of(inputs), labels=labels, run=run)
             if run and invocation.run.name == run:
                 self._threads[run] = invocation
         # A run that it has joined keeps its own labels.

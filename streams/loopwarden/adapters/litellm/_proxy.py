@@ -87,8 +87,7 @@ class ProxyHook(CustomLogger):
         """A run that is only joined reports nothing."""
         naming = naming_of(self._guard, data)
         run = await self._guard.run(uuid4().hex, labels=naming.labels, join=True).astart()
-        model = word(data, "model")[:MAX_NAME_LENGTH] or None
-        await run.agent(naming.agent_type or MAIN_AGENT).acheck_model_call(model)
+        await run.agent(naming.agent_type or MAIN_AGENT).acheck_model_call()
 
     async def async_log_success_event(
         self, kwargs: Fields, response_obj: Any, start_time: Any, end_time: Any
