@@ -19,9 +19,9 @@ from loopwarden.cli import options
 from loopwarden.cli.extras import require_extra
 from loopwarden.cli.options import DEFAULT_DATA, DEFAULT_URL, OptionGroup, http_url
 from loopwarden.cli.output import print_note
-from loopwarden.client.credentials import httpx_settings, read_token
-from loopwarden.client.http import json_object
+from loopwarden.client.http import httpx_settings, read_token
 from loopwarden.model.errors import LoopwardenError, printable
+from loopwarden.wire.loose import object_in
 
 T = TypeVar("T")
 
@@ -101,7 +101,7 @@ class ArchiveAccess(OptionGroup):
             cause = str(error) or type(error).__name__
             raise LoopwardenError(f"no answer from {place} ({cause}), {self._hint}") from None
         if answer.status_code != httpx.codes.OK:
-            fields = json_object(answer)
+            fields = object_in(answer.content)
             kind = QueryTooLarge if fields.get("too_large") else LoopwardenError
             raise kind(fields.get("error") or f"{place} answered {answer.status_code}")
         if answer.headers.get("Loopwarden-Archive") == "behind":

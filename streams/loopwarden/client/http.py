@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import os
 import random
+import re
 import socket
 import threading
 import time
@@ -11,15 +13,15 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
+from urllib.parse import urlsplit
 
 import msgspec
 
 from loopwarden.client import CAUGHT_UP, Lag, News
-from loopwarden.client.addresses import without_secrets
+from loopwarden.client.addresses import is_loopback, without_secrets
 from loopwarden.client.admitting import admitted
-from loopwarden.client.credentials import httpx_settings, read_token
 from loopwarden.model.approval import Approval
-from loopwarden.model.errors import Refused, Unreachable
+from loopwarden.model.errors import LoopwardenError, Refused, Unreachable
 from loopwarden.model.event import Event
 from loopwarden.model.jsontext import loads, to_text
 from loopwarden.model.lease import decode_grant
@@ -30,6 +32,7 @@ from loopwarden.policy.manual_shadows import shadow_from_json, with_shadows
 from loopwarden.policy.schema import Policy
 from loopwarden.runtime.backoff import Backoff
 from loopwarden.runtime.clock import now_ms
+from loopwarden.wire.loose import object_in
 
 if TYPE_CHECKING:
     import httpx
@@ -101,7 +104,7 @@ class HttpClient:
             raise self._failure(response)
         if not response.is_success:  # A proxy may pass on nothing but /v1.
             return Lag(None, 0)
-        answer = json_object(response)
+        answer = object_in(response.content)
         seconds = answer.get("worker_lag_seconds", 0), answer.get("worker_silence_seconds", 0)
         return Lag(*(round(value * 1000) for value in seconds))
 
@@ -122,7 +125,7 @@ class HttpClient:
         response = self._request(
             method, path, content=content, params=query, headers=headers, timeout=timeout
         )
-        if response.is_success and (answer := json_object(response)):
+        if response.is_success and (answer := object_in(response.content)):
             return answer
         raise self._failure(response)
 
@@ -166,7 +169,7 @@ class HttpClient:
                     raise failure from None
             else:
                 self._answered = True
-                if (faults := json_object(response).get("errors")) is not None:
+                if (faults := object_in(response.content).get("errors")) is not None:
                     return list(faults)
                 if not isinstance(refusal := self._failure(response), Unreachable):
                     raise refusal
@@ -209,10 +212,36 @@ class HttpClient:
         status = response.status_code
         retry = status in _WORTH_RETRYING
         unexplained = response.reason_phrase if retry else "is it a `loopwarden serve`?"
-        message = (
-            f"{self._name} answered {status}: {json_object(response).get('error', unexplained)}"
-        )
+        cause = object_in(response.content).get("error", unexplained)
+        message = f"{self._name} answered {status}: {cause}"
         return Unreachable(message) if retry else Refused(message)
+
+
+def read_token(given: str | None = None) -> str | None:
+    """It is checked here, since httpx quotes a header that it refuses."""
+    token = (os.environ.get("LOOPWARDEN_TOKEN", "") if given is None else given).strip()
+    if not re.fullmatch(r"[!-~]*", token):
+        raise LoopwardenError("the token has a space or another character that no token has")
+    return token or None
+
+
+def httpx_settings(url: str, token: str | None) -> dict[str, Any]:
+    import httpx
+
+    def sign(request: httpx.Request) -> httpx.Request:
+        request.headers["Authorization"] = f"Bearer {token}"
+        return request
+
+    address = urlsplit(url)
+    settings: dict[str, Any] = {"trust_env": not is_loopback(address.hostname or "")}
+    if token:
+        settings["auth"] = sign
+    if address.scheme == "https":
+        try:
+            settings["verify"] = httpx.create_ssl_context()  # SSL_CERT_FILE, on loopback too.
+        except OSError:
+            raise LoopwardenError("SSL_CERT_FILE must name a readable PEM file") from None
+    return settings
 
 
 def _read_news(response: httpx.Response) -> Iterator[News]:
@@ -251,13 +280,6 @@ def _requests(events: Sequence[Event]) -> Iterator[list[bytes]]:
             lines, size = [], 0
     if lines:
         yield lines
-
-
-def json_object(response: httpx.Response) -> dict[str, Any]:
-    try:
-        return msgspec.json.decode(response.content, type=dict[str, Any])
-    except ValueError:
-        return {}
 
 
 def _retry_after(response: httpx.Response) -> float:

@@ -9,8 +9,7 @@ from urllib.parse import urlsplit
 import httpx
 
 from loopwarden.client.addresses import is_loopback, without_secrets
-from loopwarden.client.credentials import httpx_settings, read_token
-from loopwarden.client.http import HttpClient
+from loopwarden.client.http import HttpClient, httpx_settings, read_token
 from loopwarden.doctor.diagnosis import Diagnosis, Observed, clock_finding
 from loopwarden.model.errors import LoopwardenError
 from loopwarden.model.times import SECOND

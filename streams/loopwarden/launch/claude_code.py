@@ -10,7 +10,6 @@ import shutil
 import signal
 import sys
 import tempfile
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -31,9 +30,8 @@ class ClaudeCode:
         variables: dict[str, Any] = {}
         for settings in _layers(command):
             variables |= mapping(settings.get("env"))
-        self._upstream = None
-        if url := variables.get(_VARIABLE):
-            self._upstream = ProviderUrl("anthropic", str(url))
+        url = variables.get(_VARIABLE)
+        self.upstreams = [ProviderUrl("anthropic", str(url))] if url else []
         if command.client == "claude":
             in_force = command.environment | variables
             for name in _CLOUDS:
@@ -42,16 +40,13 @@ class ClaudeCode:
             if _VARIABLE in mapping(_load(str(_MANAGED)).get("env")):
                 command.notes.append(f"{_MANAGED} sets {_VARIABLE}, so calls are not guarded")
 
-    def upstreams(self) -> Iterable[ProviderUrl]:
-        return [self._upstream] if self._upstream else []
-
     def apply(self, local_url: LocalUrl) -> None:
         command, environment = self._command, self._command.environment
         # Headers that tell a person's turns, sub-agents and side calls apart.
         environment.setdefault("CLAUDE_CODE_GATEWAY_HINT_HEADERS", "1")
-        if not self._upstream:
+        if not self.upstreams:
             return
-        url, folder = local_url(self._upstream), command.private_folder()
+        url, folder = local_url(self.upstreams[0]), command.private_folder()
         if command.client == "claude":
             _override(command, url, folder)
         if shutil.which("claude", path=environment.get("PATH")):

@@ -2,7 +2,6 @@
 
 import json
 import tomllib
-from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -34,6 +33,8 @@ class Codex:
         else:
             self._files = {file.name: _urls(_load(file)) for file in config_files(home)}
             self._files[CONFIG] = default | self._files.get(CONFIG, {})
+        layers = (self._options, *self._files.values())
+        self.upstreams = [ProviderUrl("openai", url) for urls in layers for url in urls.values()]
 
     def _default_url(self) -> str:
         environment = self._command.environment
@@ -50,10 +51,6 @@ class Codex:
         layers = [_load(self._home / name) for name in names]
         layers += [_parse_option(text) for _, text in option_values(arguments, "--config", "-c")]
         return {key: url for layer in layers for key, url in _urls(layer).items()}
-
-    def upstreams(self) -> Iterable[ProviderUrl]:
-        layers = (self._options, *self._files.values())
-        return [ProviderUrl("openai", url) for urls in layers for url in urls.values()]
 
     def apply(self, local_url: LocalUrl) -> None:
         def pointed(urls: dict[Key, str]) -> Changes:

@@ -3,7 +3,7 @@
 import os
 import re
 import tempfile
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -67,7 +67,7 @@ class Command:
 class Redirect(Protocol):
     """Reads where one kind of client would send its calls, and makes it use the gateway."""
 
-    def upstreams(self) -> Iterable[ProviderUrl]: ...
+    upstreams: list[ProviderUrl]
 
     def apply(self, local_url: LocalUrl) -> None: ...
 

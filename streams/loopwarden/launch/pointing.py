@@ -18,7 +18,7 @@ class Redirects:
         keep_sign_in(command)
         self._names: dict[ProviderUrl, str] = {}
         counts = Counter[str]()
-        for upstream in (one for redirect in self._redirects for one in redirect.upstreams()):
+        for upstream in (one for redirect in self._redirects for one in redirect.upstreams):
             if upstream not in self._names:
                 counts[upstream.provider] += 1
                 number = counts[upstream.provider]

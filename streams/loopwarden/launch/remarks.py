@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from loopwarden.model.bounded import trim
+from loopwarden.model.bounded import Recent
 from loopwarden.model.traits import traits_of
 from loopwarden.model.verdict import Verdict
 
@@ -12,7 +12,7 @@ MAX_REMARKS = 8
 class VerdictLog:
     def __init__(self, run: str, labels: Mapping[str, str]) -> None:
         self._run, self._labels = run, labels
-        self._latest: dict[tuple[str, str | None], Verdict] = {}
+        self._latest = Recent[tuple[str, str | None], Verdict](MAX_REMARKS)
 
     def take(self, verdict: Verdict) -> None:
         is_shared = verdict.run is None and (verdict.labels or {}).items() <= self._labels.items()
@@ -20,10 +20,7 @@ class VerdictLog:
         if (verdict.run == self._run or is_shared) and (
             verdict.action in ("block", "kill") or is_for_people
         ):
-            key = verdict.rule, verdict.agent
-            self._latest.pop(key, None)
-            self._latest[key] = verdict
-            trim(self._latest, MAX_REMARKS)
+            self._latest[verdict.rule, verdict.agent] = verdict
 
     def lines(self, reported: Verdict | None) -> list[str]:
         """Without those of the rule whose kill has a report of its own."""

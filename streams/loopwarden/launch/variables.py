@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from itertools import product
 from pathlib import Path
@@ -31,7 +31,7 @@ class Variables:
 
     def __init__(self, command: Command) -> None:
         self._command = command
-        self._upstreams: dict[str, ProviderUrl] = {}
+        self._by_name: dict[str, ProviderUrl] = {}
         # These two read no such file, and a repository must not be able to divert their keys.
         file = None if command.client in ("claude", "codex") else find_env_file(command)
         in_file = read_env_file(file)
@@ -49,7 +49,8 @@ class Variables:
                         f"{name} must look like https://HOST/PATH, with no password"
                     )
             given.setdefault(names[0], next(iter(given.values()), PROVIDERS[provider]))
-            self._upstreams |= {name: ProviderUrl(provider, url) for name, url in given.items()}
+            self._by_name |= {name: ProviderUrl(provider, url) for name, url in given.items()}
+        self.upstreams = list(self._by_name.values())
 
     def _accept(self, file: Path, provider: str, name: str, url: str) -> None:
         command = self._command
@@ -61,12 +62,9 @@ class Variables:
                 f"To forward to {without_secrets(url)}, export the variable"
             )
 
-    def upstreams(self) -> Iterable[ProviderUrl]:
-        return self._upstreams.values()
-
     def apply(self, local_url: LocalUrl) -> None:
         environment = self._command.environment
-        environment |= {name: local_url(upstream) for name, upstream in self._upstreams.items()}
+        environment |= {name: local_url(upstream) for name, upstream in self._by_name.items()}
         _bypass_proxy(environment)
 
 

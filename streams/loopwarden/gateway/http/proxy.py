@@ -16,10 +16,10 @@ from loopwarden.gateway.http.access import Access
 from loopwarden.gateway.http.bodies import decoded, invite, read_body
 from loopwarden.gateway.http.forwarding import Forwarder, pass_on, passed_headers
 from loopwarden.gateway.http.judged import JudgedCall
-from loopwarden.gateway.http.refusal import error_response
 from loopwarden.gateway.http.upstreams import Target, Upstream, target_of
 from loopwarden.gateway.naming import Naming, read_naming
 from loopwarden.model.errors import HttpError, LoopwardenError
+from loopwarden.model.jsontext import dumps
 from loopwarden.runtime.metrics import counter, gauge, process_registry
 from loopwarden.wire.api import EditableApi
 from loopwarden.wire.chat import CHAT
@@ -70,11 +70,11 @@ class Proxy(Collector):
         except Stopped as stopped:
             self._outcomes["stopped"] += 1
             self._on_stop(stopped)
-            return error_response(api, api.refusal_status, str(stopped))
+            return _error_response(api, api.refusal_status, str(stopped))
         except LoopwardenError as error:
             self._outcomes["failed"] += 1
             status = error.status if isinstance(error, HttpError) else 400
-            return error_response(api, status, f"loopwarden gateway: {error}")
+            return _error_response(api, status, f"loopwarden gateway: {error}")
         except ConnectionError:  # The client has hung up.
             return web.Response(status=499)
 
@@ -152,3 +152,10 @@ class Proxy(Collector):
                 self.in_flight.discard(call)
                 self._refused_calls += len(exchange.refused)
                 call.close()
+
+
+def _error_response(api: EditableApi, status: int, message: str) -> web.Response:
+    """In the shape that the client's SDK can read."""
+    headers = {"x-should-retry": "true" if status >= 500 else "false"}
+    body = dumps(api.error(status, message))
+    return web.Response(body=body, status=status, headers=headers, content_type="application/json")
