@@ -27,10 +27,10 @@ def guarded(client: _Client, guard: Guard) -> _Client:
     """
     if not isinstance(client, SyncAPIClient | AsyncAPIClient):
         raise LoopwardenError(f"guarded needs a client of anthropic, not {type(client).__name__}")
-    return guarded_copy(client, guard, _Guarded)
+    return guarded_copy(client, guard, _WithMiddleware)
 
 
-class _Guarded:
+class _WithMiddleware:
     """Its middleware comes last, so that it sees each call that other middleware makes."""
 
     def __init__(self, *, middleware: Iterable[object] | None = None, **options: Any) -> None:

@@ -38,7 +38,7 @@ class _NoWebSockets:
     __repr__ = __str__
 
 
-class _Guarded:
+class _HttpOnly:
     @property
     def websocket_base_url(self) -> _NoWebSockets:
         return _NoWebSockets()
@@ -48,7 +48,7 @@ class _Guarded:
         pass
 
 
-class _Sync(_Guarded):
+class _Sync(_HttpOnly):
     def _send_request(self: Any, request: Request, **options: Any) -> Response:
         client: Any = super()
         if (call := _call(self, request)) is None:
@@ -64,7 +64,7 @@ class _Sync(_Guarded):
         return carry(call, send, self._make_status_error_from_response)
 
 
-class _Async(_Guarded):
+class _Async(_HttpOnly):
     async def _send_request(self: Any, request: Request, **options: Any) -> Response:
         client: Any = super()
         if (call := _call(self, request)) is None:

@@ -21,7 +21,7 @@ class LeaseLink:
         self._client, self._judge, self._closed = client, judge, closed
         self._wallet, self._changed = judge.wallet, judge.wallet_changed
         self._listening, self._returned = threading.Event(), threading.Event()
-        self._started = self._returning = self._is_deaf = self._is_mute = False
+        self._started = self._returning = self._cannot_listen = self._cannot_send = False
 
     def start(self) -> None:
         """Call it under the lock."""
@@ -47,13 +47,13 @@ class LeaseLink:
                 with judge.lock:
                     wallet.take(item, monotonic_ms())
             elif item is CAUGHT_UP:
-                self._is_deaf = False
+                self._cannot_listen = False
                 self._listening.set()
             elif isinstance(item, Outage):
-                self._is_deaf = True
+                self._cannot_listen = True
                 if item.is_new and judge.following:  # Else the guard has said why already.
                     log.warning("No budget can be leased: %s", cause_of(item.error))
-            wallet.is_cut_off = self._is_deaf or self._is_mute
+            wallet.is_cut_off = self._cannot_listen or self._cannot_send
             self._changed.set()
 
     def _send(self) -> None:
@@ -67,9 +67,9 @@ class LeaseLink:
             try:
                 self._send_due()
             except Exception as error:
-                if not self._is_mute and self._judge.following:
+                if not self._cannot_send and self._judge.following:
                     log.warning("No lease can be renewed: %s", cause_of(error))
-                self._wallet.is_cut_off = self._is_mute = True
+                self._wallet.is_cut_off = self._cannot_send = True
                 backoff.wait(self._closed)
             else:
                 backoff.reset()
@@ -86,7 +86,7 @@ class LeaseLink:
             for _, event in due:
                 event.ts = now_ms()
             self._client.send([event for _, event in due])
-            self._is_mute, wallet.is_cut_off = False, self._is_deaf
+            self._cannot_send, wallet.is_cut_off = False, self._cannot_listen
             with self._judge.lock:
                 wallet.logged((claim for claim, _ in due), monotonic_ms())
             self._changed.set()

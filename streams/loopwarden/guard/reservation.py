@@ -16,7 +16,7 @@ from loopwarden.model.verdict import Verdict
 from loopwarden.policy.prices import charge, is_priced_by_policy
 from loopwarden.runtime.clock import monotonic_ms
 
-PATIENCE = 3 * SECOND
+MAX_BUDGET_WAIT = 3 * SECOND
 """With other processes, whose calls in flight can't be told from their spend."""
 _begun_here = ContextVar[tuple["_Reservation", ...]]("loopwarden_reservations", default=())
 """Of the streams that this thread or task, or the one that started it, has yet to read."""
@@ -27,10 +27,11 @@ class _Reservation(Admission):
 
     def __init__(self, agent: AgentScope, least: int, most: int) -> None:
         super().__init__(agent, most)
+        self.judge = agent.judge
         self._least, self._most, self._asks_again = least, most, 0
 
     def _is_decided(self) -> bool:
-        agent, judge, call = self._agent, self._agent.judge, self._call
+        agent, judge, call = self._agent, self.judge, self._call
         if kill := agent.find_kill():
             self._refusal = kill
             return True
@@ -54,7 +55,7 @@ class _Reservation(Admission):
             if call.nanos > self._least:
                 free = call.nanos - to_nanos(max(refusal.value - refusal.limit, 0))
                 self._most = free if self._least <= free < call.nanos else self._least
-            elif monotonic_ms() - call.began < PATIENCE:
+            elif monotonic_ms() - call.began < MAX_BUDGET_WAIT:
                 self._asks_again = monotonic_ms() + SECOND
             else:
                 return True
@@ -64,7 +65,7 @@ class _Reservation(Admission):
     def _free_own_streams(self) -> None:
         """They can't end while their reader waits here. `grow` still holds them to the budget."""
         for earlier in _begun_here.get():
-            if earlier is not self and earlier._agent.judge is self._agent.judge:
+            if earlier is not self and earlier.judge is self.judge:
                 earlier.release()
 
 

@@ -40,16 +40,16 @@ async def supervise(
     say: Callable[[str], object],
 ) -> Outcome:
     program = find_program(command.words[0], command.environment)
-    pointer = Redirects(command)
+    redirects = Redirects(command)
     settings = GatewaySettings(
-        upstreams=pointer.upstreams, labels=dict(labels), run=run, data=_data_folder(command, say)
+        upstreams=redirects.upstreams, labels=dict(labels), run=run, data=_data_folder(command, say)
     )
     survivors = []
     async with guard, Gateway(guard, settings) as gateway:
         if killed := gateway.find_killed():  # Of its fleet, or of a run of this name.
             return Outcome(0, killed.report, killed, [])
         with command.cleanup:
-            pointer.point_at(gateway.base_urls)
+            redirects.point_at(gateway.base_urls)
             for note in command.notes:
                 say(note)
             terminal = Terminal()

@@ -12,7 +12,7 @@ from langgraph.prebuilt import ToolNode
 from langgraph.types import Command
 
 from loopwarden.adapters._invocation import MAX_NAME_LENGTH, Invocation
-from loopwarden.adapters.langchain._news import HandoffText, identity, reads_as_waiting
+from loopwarden.adapters.langchain._handoff_text import HandoffText, identity, reads_as_waiting
 from loopwarden.adapters.langchain._state import (
     awaits_results,
     calls_are_answered,
@@ -53,21 +53,21 @@ class Graph:
     def __init__(
         self, invocation: Invocation, compiled: AnyGraph | None, outer: "Graph | None" = None
     ) -> None:
-        self.invocation, self._nodes = invocation, compiled.nodes if compiled else None
+        self.invocation, self.nodes = invocation, compiled.nodes if compiled else None
         self._tool_nodes = {
             name: node.bound
-            for name, node in (self._nodes or {}).items()
+            for name, node in (self.nodes or {}).items()
             if isinstance(node.bound, ToolNode)
         }
         self._working = {
             name
-            for name in self._nodes or ()
+            for name in self.nodes or ()
             if not (name in self._tool_nodes or name in _PARTS or name.endswith(_MIDDLEWARE))
         }
         self._is_team = len(self._working) > 1
         self._outer = outer
         """The team that it is a member of."""
-        self._lock: threading.RLock = outer._lock if outer else threading.RLock()
+        self.lock: threading.RLock = outer.lock if outer else threading.RLock()
         self._members: dict[str, Invocation] = {}
         self._subgraphs: dict[str, Graph] = {}
         self.caller = invocation
@@ -75,10 +75,10 @@ class Graph:
         self.transfers: list[str] = []
         """The parent graph's nodes that this reply asked for."""
         self._number: object = None
-        self._holders: list[Invocation] = []
+        self.holders: list[Invocation] = []
         """The members at work in that super-step. `_givers` were at work before them."""
         self._givers: list[Invocation] = []
-        self._news = HandoffText()
+        self._text = HandoffText()
         self._handed: str | None = None
         self._talk = 0
         """Counts model calls and messages."""
@@ -87,9 +87,9 @@ class Graph:
 
     def cancellable(self) -> AbstractContextManager[None]:
         """A ToolNode cancels its own calls and answers them, which keeps a saved thread valid."""
-        return self.invocation.cancellable(lambda: bool(self._cancellable), self._everyone)
+        return self.invocation.cancellable(lambda: bool(self._cancellable), self._all_members)
 
-    def _everyone(self) -> list[Invocation]:
+    def _all_members(self) -> list[Invocation]:
         return list(self._members.values())
 
     def begin(self, node: str, run: dict[str, Any], inputs: Any) -> GraphStep:
@@ -97,7 +97,7 @@ class Graph:
         metadata = run.get("metadata") or {}
         number = run.get("parent_run_id"), metadata.get("langgraph_step")
         step = GraphStep(self, node, number, inputs, runs_tools)
-        at_work = [self.invocation, self.caller, *self._holders]
+        at_work = [self.invocation, self.caller, *self.holders]
         # Unlike one raised in a model call, this is out of reach of retrying middleware.
         if calls_are_answered(inputs) or (self._is_team and not runs_tools):
             for invocation in at_work:
@@ -107,22 +107,22 @@ class Graph:
         if self._is_team:
             step.known = set(map(identity, messages_of(inputs)))
             if "__pregel_push" in metadata.get("langgraph_triggers", ()) and not runs_tools:
-                with self._lock:  # What a `Send` carries is in no node's update.
-                    self._news.add({**fields_of(inputs), "messages": messages_of(inputs)[-1:]})
+                with self.lock:  # What a `Send` carries is in no node's update.
+                    self._text.add({**fields_of(inputs), "messages": messages_of(inputs)[-1:]})
         return step
 
     def for_model(self, step: GraphStep, prompt: list[BaseMessage]) -> Invocation:
         if not self._is_team:
             return self.invocation
-        with self._lock:
+        with self.lock:
             self._talk += 1
-            self._news.add_prompt(prompt, step.known)
+            self._text.add_prompt(prompt, step.known)
             return self._member(step) if step.node in self._working else self.caller
 
     def for_tool(self, step: GraphStep) -> Invocation:
         if step.member or step.runs_tools or not (self._is_team and step.node in self._working):
             return step.member or self.caller
-        with self._lock:
+        with self.lock:
             return self._member(step)
 
     def note_calls(self, caller: Invocation, reply: AIMessage) -> None:
@@ -137,8 +137,8 @@ class Graph:
     def note_result(self, tool: str, result: object) -> None:
         """A worker may rightly report each new result with the same "Done"."""
         if self._is_team:
-            with self._lock:
-                self._news.add_value(tool, result)
+            with self.lock:
+                self._text.add_value(tool, result)
         if self._outer:
             self._outer.note_result(tool, result)
 
@@ -146,18 +146,18 @@ class Graph:
         self, step: GraphStep, name: str | None, compiled: AnyGraph | None
     ) -> "Graph | None":
         """None for one that runs beside its twin, or after other work of its node."""
-        with self._lock:
-            is_twin = step.number == self._number and self._members.get(step.node) in self._holders
+        with self.lock:
+            is_twin = step.number == self._number and self._members.get(step.node) in self.holders
             if not (self._is_team and step.node in self._working) or step.member or is_twin:
                 return None
             self._talk += 1
             member = self._member(step, name or step.node)
             known = self._subgraphs.get(step.node)
-            if known is None or known._nodes is not (compiled.nodes if compiled else None):
+            if known is None or known.nodes is not (compiled.nodes if compiled else None):
                 if known:
-                    known._dismiss()
+                    known.end_members()
                 known = self._subgraphs[step.node] = Graph(member, compiled, self)
-            known._holders = []  # Its last node hands nothing to the first of the next visit.
+            known.holders = []  # Its last node hands nothing to the first of the next visit.
             return known
 
     def _member(self, step: GraphStep, own_name: str | None = None) -> Invocation:
@@ -172,10 +172,10 @@ class Graph:
             )
         member = step.member = self._members[step.node]
         if step.number != self._number:
-            self._number, self._givers, self._holders = step.number, self._holders, []
+            self._number, self._givers, self.holders = step.number, self.holders, []
             self._handed = None
-        if member not in self._holders:
-            self._holders.append(member)
+        if member not in self.holders:
+            self.holders.append(member)
             for giver in self._givers:
                 self._hand_over(giver, member)
         return member
@@ -184,7 +184,7 @@ class Graph:
         # Plain code that goes round with no model and no message may well be polling.
         if giver is not taker and self._travelled.get((giver, taker)) != self._talk:
             self._travelled[giver, taker] = self._talk
-            self._handed = self._handed or self._news.take()
+            self._handed = self._handed or self._text.take()
             giver.pass_to(taker, self._handed)
 
     def end(self, step: GraphStep, output: object = None, jump: Command[Any] | None = None) -> None:
@@ -194,11 +194,11 @@ class Graph:
         commands = [jump] if jump and is_ours else commands_in(output)
         targets = [target for command in commands for target in targets_of(command)]
         if self._is_team:
-            with self._lock:
+            with self.lock:
                 self._take_output(step, jump or output, bool(targets))
         # LangGraph drops a jump to a node that it lacks.
-        if self._nodes is not None:
-            self._lose(step.member, (name for name in targets if name not in self._nodes))
+        if self.nodes is not None:
+            self._lose(step.member, (name for name in targets if name not in self.nodes))
 
     def leave(self, jump: Command[Any]) -> None:
         """Of several transfers to the parent graph in one reply, LangGraph follows only one."""
@@ -216,24 +216,24 @@ class Graph:
         is_plain = step.node in self._working and not (step.member or step.runs_tools)
         if is_plain and (jumps or output):
             self._member(step)
-        messages = self._news.add(output, step.known)
+        messages = self._text.add(output, step.known)
         if is_plain and (monotonic_ms() - step.began >= HELD or reads_as_waiting(output, messages)):
-            self._news.add_wait()
+            self._text.add_wait()
         self._talk += any(not isinstance(message, ToolMessage) for message in messages)
         if step.member and (reply := step.member.last_reply):
             self.invocation.last_reply, step.member.last_reply = reply, ""
             if not messages:
-                self._news.quote(reply)
+                self._text.quote(reply)
 
     def finish(self, error: BaseException | None) -> None:
         """A member's kill ends the whole graph."""
-        kills = (member.agent.killed for member in self._everyone())
+        kills = (member.agent.killed for member in self._all_members())
         error = error and next(filter(None, kills), error)
-        self._dismiss()
+        self.end_members()
         self.invocation.end(error)
 
-    def _dismiss(self) -> None:
+    def end_members(self) -> None:
         for subgraph in self._subgraphs.values():
-            subgraph._dismiss()
-        for member in self._everyone():
+            subgraph.end_members()
+        for member in self._all_members():
             member.end()

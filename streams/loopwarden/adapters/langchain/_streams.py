@@ -23,7 +23,7 @@ class GraphStream:
     """One run of a graph. It is idle unless a guard's callbacks claim it."""
 
     def __init__(self, graph: AnyGraph, is_async: bool) -> None:
-        self.graph, self._is_async, self._claimed = graph, is_async, False
+        self.graph, self._is_async, self.is_claimed = graph, is_async, False
         self._watch: Watch | None = None
         self._advancing = ExitStack()
 
@@ -31,9 +31,9 @@ class GraphStream:
     def claim() -> "GraphStream | None":
         """The first chain that starts within a stream is the graph's own."""
         stream = _starting.get()
-        if stream is None or stream._claimed:
+        if stream is None or stream.is_claimed:
             return None
-        stream._claimed = True
+        stream.is_claimed = True
         return stream
 
     def watch(self, watch: Watch) -> None:
@@ -45,7 +45,7 @@ class GraphStream:
     def advancing(self) -> Iterator[None]:
         """Between chunks the task is the reader's, and must not be cancelled."""
         with self._advancing as stack:
-            if not self._claimed:
+            if not self.is_claimed:
                 stack.callback(_starting.reset, _starting.set(self))
             elif self._watch:
                 stack.enter_context(self._watch())

@@ -13,7 +13,7 @@ from langgraph.types import Command
 from loopwarden import Blocked, Killed
 from loopwarden.adapters._invocation import ToolRefused, fail_call
 from loopwarden.adapters.langchain._callbacks import Callbacks, outcome_of_output
-from loopwarden.adapters.langchain._news import HandoffText, identity
+from loopwarden.adapters.langchain._handoff_text import HandoffText, identity
 from loopwarden.adapters.langchain._state import (
     commands_in,
     destination_of,
@@ -133,9 +133,9 @@ class _ToolStep:
             return outcome
         if not (self._is_transfer or any(command.goto for command in commands_in(self.output))):
             return {}  # What a command does to the state is unknown, so never "the same".
-        news = HandoffText()
-        news.add(self.output, set(map(identity, messages_of(self._request.state))))
-        return {"result": news.take() or ""}
+        text = HandoffText()
+        text.add(self.output, set(map(identity, messages_of(self._request.state))))
+        return {"result": text.take() or ""}
 
     def _answer(self) -> ToolMessage | None:
         """The call's result, which may be within a command."""
