@@ -3,9 +3,10 @@
 import os
 import signal
 import termios
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
+from io import FileIO
 
+_CONTROLLING = "/dev/tty"
 _RESET = (
     b"\x1b7\x1b[?1049l"  # Leave the alternate screen; if it wasn't in use, the cursor stays put.
     b"\x1b7\x1b[r\x1b8"  # Scroll the whole screen.
@@ -15,18 +16,9 @@ _RESET = (
 )
 
 
-@contextmanager
-def _controlling_terminal() -> Iterator[int]:
-    terminal = os.open("/dev/tty", os.O_RDWR | os.O_NOCTTY)
-    try:
-        yield terminal
-    finally:
-        os.close(terminal)
-
-
 def is_in_foreground() -> bool:
-    with suppress(OSError), _controlling_terminal() as terminal:
-        return os.tcgetpgrp(terminal) == os.getpgrp()
+    with suppress(OSError), FileIO(_CONTROLLING, "r+") as terminal:
+        return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
     return False
 
 
@@ -35,7 +27,7 @@ class Terminal:
         self._modes = None
         self._blocking = {stream: os.get_blocking(stream) for stream in range(3)}
         if is_in_foreground():
-            with _controlling_terminal() as terminal:
+            with FileIO(_CONTROLLING, "r+") as terminal:
                 self._modes = termios.tcgetattr(terminal)
 
     def restore(self) -> None:
@@ -43,12 +35,13 @@ class Terminal:
             os.set_blocking(stream, blocking)
         if self._modes is None:
             return
-        with suppress(OSError, termios.error), _controlling_terminal() as terminal:
-            if not _has_members(os.tcgetpgrp(terminal)):  # The command had taken it, as shells do.
+        with suppress(OSError, termios.error), FileIO(_CONTROLLING, "r+") as terminal:
+            foreground = os.tcgetpgrp(terminal.fileno())
+            if not _has_members(foreground):  # The command had taken it, as shells do.
                 signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTTOU})
-                os.tcsetpgrp(terminal, os.getpgrp())
+                os.tcsetpgrp(terminal.fileno(), os.getpgrp())
             if is_in_foreground():
-                os.write(terminal, _RESET)
+                terminal.write(_RESET)
                 termios.tcsetattr(terminal, termios.TCSAFLUSH, self._modes)
 
 
