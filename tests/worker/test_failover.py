@@ -11,15 +11,23 @@ import pytest
 import uvloop
 from aiokafka import TopicPartition
 from aiokafka.client import ConnectionGroup, CoordinationType
-from aiokafka.errors import KafkaConnectionError, NodeNotReadyError, NotCoordinatorError
+from aiokafka.errors import (
+    CoordinatorLoadInProgressError,
+    CoordinatorNotAvailableError,
+    KafkaConnectionError,
+    NodeNotReadyError,
+    NotCoordinatorError,
+)
 from aiokafka.protocol.admin import ApiVersionResponse_v0
 from aiokafka.protocol.commit import OffsetCommitRequest, OffsetFetchRequest, OffsetFetchResponse_v2
 from aiokafka.protocol.coordination import FindCoordinatorResponse_v0
 from aiokafka.protocol.group import HeartbeatRequest, HeartbeatResponse_v0
 from aiokafka.protocol.metadata import MetadataRequest, MetadataResponse_v1
 
+from loopwarden.kafka import admin as kafka_admin
 from loopwarden.kafka import connection, failover
 from loopwarden.kafka.connection import Connection, opened
+from loopwarden.model.errors import Unreachable
 
 METADATA, OFFSET_COMMIT, OFFSET_FETCH, API_VERSIONS = 3, 8, 9, 18
 FIND_COORDINATOR, HEARTBEAT = 10, 12
@@ -30,6 +38,8 @@ class Brokers:
     def __init__(self):
         self.ports, self.frozen, self.dropped = {}, set(), set()
         self.descriptions, self._writers = 0, {}
+        self.offset_errors = [NotCoordinatorError.errno]
+        """The last is given again and again."""
         self.holds_a_commit = asyncio.Event()
 
     def connection(self, *nodes):
@@ -68,7 +78,9 @@ class Brokers:
         if key == HEARTBEAT:
             return HeartbeatResponse_v0(0)
         if key == OFFSET_FETCH:
-            return OffsetFetchResponse_v2([], NotCoordinatorError.errno)
+            code, *later = self.offset_errors
+            self.offset_errors = later or [code]
+            return OffsetFetchResponse_v2([], code)
         self.descriptions += 1
         alive = [
             (n, "127.0.0.1", at, None) for n, at in self.ports.items() if n not in self.dropped
@@ -268,5 +280,19 @@ def test_a_coordinator_that_has_moved_is_not_taken_for_a_group_with_no_offsets()
         async with cluster() as brokers, opened(brokers.connection(1).admin()) as admin:
             with pytest.raises(NotCoordinatorError):
                 await admin._client.send(1, OffsetFetchRequest("workers", None))
+
+    asyncio.run(scenario())
+
+
+def test_a_groups_offsets_wait_for_its_coordinator_but_not_for_ever(monkeypatch):
+    async def scenario():
+        async with cluster() as brokers, opened(brokers.connection(1).admin()) as admin:
+            absent, loading = CoordinatorNotAvailableError, CoordinatorLoadInProgressError
+            brokers.offset_errors = [absent.errno, loading.errno, NotCoordinatorError.errno, 0]
+            assert await kafka_admin.group_offsets(admin, "workers") == {}
+            brokers.offset_errors = [absent.errno]
+            monkeypatch.setattr(kafka_admin, "COORDINATOR_SECONDS", 0.05)
+            with pytest.raises(Unreachable, match="no coordinator for the group workers"):
+                await kafka_admin.group_offsets(admin, "workers")
 
     asyncio.run(scenario())

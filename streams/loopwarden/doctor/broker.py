@@ -8,7 +8,7 @@ from typing import Any
 from aiokafka import TopicPartition
 
 from loopwarden.doctor.diagnosis import Diagnosis, Observed, clock_finding
-from loopwarden.kafka.admin import TopicShape, deleted_topics, review, topic_shapes
+from loopwarden.kafka.admin import TopicShape, deleted_topics, group_offsets, review, topic_shapes
 from loopwarden.kafka.blocking import BlockingClient, blocking
 from loopwarden.kafka.connection import opened
 from loopwarden.kafka.dead_letters import DeadLetters
@@ -106,7 +106,7 @@ class _KafkaChecks(BlockingClient):
             groups = [group for group, *_ in await admin.list_consumer_groups()]
             archives = [group for group in groups if group.startswith(f"{topics.archive_group}.")]
             for group in (topics.worker_group, *archives):
-                commits = await admin.list_consumer_group_offsets(group)
+                commits = await group_offsets(admin, group)
                 starts = await consumer.beginning_offsets(
                     [place for place in commits if place.topic in self.shapes]
                 )

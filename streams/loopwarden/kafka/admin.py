@@ -1,18 +1,29 @@
 """Creates topics, and compares those that exist with what they should be."""
 
 import asyncio
+import time
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from aiokafka import OffsetAndMetadata, TopicPartition
 from aiokafka.admin import AIOKafkaAdminClient, NewTopic
 from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
-from aiokafka.errors import InvalidReplicationFactorError, TopicAlreadyExistsError, for_code
+from aiokafka.errors import (
+    CoordinatorLoadInProgressError,
+    CoordinatorNotAvailableError,
+    InvalidReplicationFactorError,
+    NotCoordinatorError,
+    TopicAlreadyExistsError,
+    for_code,
+)
 
 from loopwarden.kafka.topics import Topics, TopicSpec
 from loopwarden.model.errors import Refused, Unreachable
+from loopwarden.runtime.backoff import Backoff
 
 REPLICAS = 3
 MIN_IN_SYNC = 2
+COORDINATOR_SECONDS = 10.0
 
 _SET_ON_THE_TOPIC = 1
 _MORE_IS_FINE = (
@@ -92,13 +103,29 @@ async def topic_shapes(admin: AIOKafkaAdminClient) -> dict[str, TopicShape]:
     }
 
 
+async def group_offsets(
+    admin: AIOKafkaAdminClient, group: str
+) -> dict[TopicPartition, OffsetAndMetadata]:
+    """A new cluster sets up its coordinators only when one is first asked for."""
+    backoff, last_try = Backoff(longest=0.5), time.monotonic() + COORDINATOR_SECONDS
+    while time.monotonic() < last_try:
+        try:
+            return dict(await admin.list_consumer_group_offsets(group))
+        except (CoordinatorNotAvailableError, CoordinatorLoadInProgressError, NotCoordinatorError):
+            await backoff.sleep()
+    raise Unreachable(
+        f"Kafka has no coordinator for the group {group}; check that enough brokers are up for "
+        "offsets.topic.replication.factor"
+    )
+
+
 async def deleted_topics(admin: AIOKafkaAdminClient, topics: Topics) -> list[str]:
     """The public topics that were deleted, and that no worker has seen to since.
 
     Workers keep an offset on every topic. Kafka drops it with the topic, so its absence shows a
     deletion even after a new topic has taken the name.
     """
-    kept = {place.topic for place in await admin.list_consumer_group_offsets(topics.backup_group)}
+    kept = {place.topic for place in await group_offsets(admin, topics.backup_group)}
     return [spec.name for spec in topics.public() if kept and spec.name not in kept]
 
 

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from aiokafka import TopicPartition
 from aiokafka.errors import CommitFailedError, IllegalStateError, UnknownMemberIdError
 
-from loopwarden.kafka.admin import create_missing
+from loopwarden.kafka.admin import create_missing, group_offsets
 from loopwarden.kafka.blocking import BlockingClient, blocking
 from loopwarden.kafka.connection import DEADLINE_SECONDS, opened, started
 from loopwarden.kafka.reader import Offsets, TopicReader
@@ -99,7 +99,7 @@ class KafkaFeed(BlockingClient):
         async with self._connection.admin_session(DEADLINE_SECONDS + seconds) as admin:
             ends = await self._connection.high_watermarks(self._places)
             while True:
-                found = await admin.list_consumer_group_offsets(self._group)
+                found = await group_offsets(admin, self._group)
                 if ends and all(p in found and found[p].offset >= ends[p] for p in ends):
                     return True
                 if time.monotonic() > deadline:
@@ -159,5 +159,5 @@ class KafkaFeed(BlockingClient):
 
     async def _offsets(self) -> Offsets:
         async with self._connection.admin_session() as admin:
-            found = await admin.list_consumer_group_offsets(self._group)
+            found = await group_offsets(admin, self._group)
         return {place: commit.offset for place, commit in found.items()}

@@ -5,7 +5,7 @@ from typing import Any
 
 from aiokafka import TopicPartition
 
-from loopwarden.kafka.admin import topic_shapes
+from loopwarden.kafka.admin import group_offsets, topic_shapes
 from loopwarden.kafka.connection import Connection, opened, started
 from loopwarden.kafka.topics import Topics
 
@@ -15,8 +15,8 @@ READY = "Worker ready"
 
 async def group_status(admin: Any, topics: Topics, partitions: int) -> tuple[int, int | None]:
     """The number of workers, and the oldest checkpoint's time: None while a partition has none."""
+    commits = await group_offsets(admin, topics.worker_group)
     (described,) = await admin.describe_consumer_groups([topics.worker_group])
-    commits = await admin.list_consumer_group_offsets(topics.worker_group)
     # Workers commit, beside each offset, when the record before it arrived.
     arrivals = [int(c.metadata) for c in commits.values() if (c.metadata or "").isdigit()]
     oldest = min(arrivals, default=None) if len(arrivals) >= 2 * partitions else None

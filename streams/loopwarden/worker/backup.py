@@ -14,6 +14,7 @@ from typing import Any
 from aiokafka import TopicPartition
 from aiokafka.errors import MessageSizeTooLargeError
 
+from loopwarden.kafka.admin import group_offsets
 from loopwarden.kafka.connection import opened
 from loopwarden.kafka.policy import is_manual_shadow, policy_of
 from loopwarden.kafka.reader import LASTING_POLL_MS, read_whole, tailing
@@ -190,7 +191,7 @@ class Backup:
         return admin, group
 
     async def _commits(self, admin: Any) -> Commits:
-        found = await admin.list_consumer_group_offsets(self._topics.backup_group)
+        found = await group_offsets(admin, self._topics.backup_group)
         return {place.topic: commit for place, commit in found.items()}
 
     async def _intact_commits(self, admin: Any) -> Commits | None:
