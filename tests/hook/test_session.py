@@ -7,7 +7,7 @@ import pytest
 
 from loopwarden.hook.session import Session
 from loopwarden.hook.store import KEEP_SESSIONS, HookStore
-from loopwarden.policy.claude_code import hook_policy
+from loopwarden.policy.adapted import hook_policy
 from tests.hook.claude import Claude, context, decision
 
 PRICES = "[prices.claude-sonnet-4-5]\ninput = 1\noutput = 10\ncache_read = 0.1\ncache_write = 2\n"

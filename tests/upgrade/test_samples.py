@@ -15,7 +15,7 @@ from loopwarden.kafka.policy import policy_after
 from loopwarden.kafka.records import approval_of
 from loopwarden.model.errors import LoopwardenError
 from loopwarden.model.times import parse_duration
-from loopwarden.policy.claude_code import hook_policy
+from loopwarden.policy.adapted import hook_policy
 from loopwarden.policy.loading import parse_policy
 from loopwarden.runtime.tokens import hashed, load_tokens
 from loopwarden.server.alerts.outbox import OUTBOX_FILE, AlertOutbox

@@ -14,7 +14,7 @@ from loopwarden.detect.storage import FLEET_TABLES
 from loopwarden.hook.session import Session
 from loopwarden.hook.store import HookStore
 from loopwarden.model.times import SECOND, parse_duration
-from loopwarden.policy.claude_code import hook_policy
+from loopwarden.policy.adapted import hook_policy
 from loopwarden.runtime.tokens import Token, hashed, save_tokens
 from loopwarden.server.alerts.message import incident_alert
 from loopwarden.server.alerts.outbox import OUTBOX_FILE, AlertOutbox

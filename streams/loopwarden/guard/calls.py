@@ -127,9 +127,7 @@ class ToolCall(_GuardedCall):
     def _admit(self) -> Event | None:
         """Raise unless the call may run. Returns the request, if a person has to be asked."""
         self._check()
-        settings = self.agent.judge.settings
-        tool = settings.tools.get(self.tool)
-        if not (tool and tool.approval) or settings.unapproved_action.mode == "off":
+        if not self.agent.judge.settings.needs_approval(self.tool):
             return None
         request = Event(kind="approval_request", tool=self.tool, args=self._args)
         self._ref = self.agent.address(request).id

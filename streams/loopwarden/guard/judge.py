@@ -5,7 +5,6 @@ import os
 import threading
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import replace
 from typing import TypeVar
 from weakref import WeakSet, WeakValueDictionary
 
@@ -29,8 +28,8 @@ from loopwarden.model.standing import Standing, stands_at
 from loopwarden.model.times import SECOND
 from loopwarden.model.traits import traits_of
 from loopwarden.model.verdict import ADVISORY, Verdict
-from loopwarden.policy.accounts import OWN_BUDGET
-from loopwarden.policy.schema import Budget, Duration, Policy, Settings
+from loopwarden.policy.adapted import for_one_process
+from loopwarden.policy.schema import Policy, Settings
 from loopwarden.runtime.clock import monotonic_ms, now_ms
 
 log = logging.getLogger("loopwarden.guard")
@@ -55,7 +54,7 @@ class LocalJudge:
         self._budget_usd = budget_usd
         self.privacy = privacy
         self.lock = threading.RLock()
-        self.engine = Engine(_for_one_process(policy, budget_usd))
+        self.engine = Engine(for_one_process(policy, budget_usd))
         self.buffer = SendBuffer(lambda: self.settings) if connected else None
         self.health = PipelineHealth()
         self.reserved = Counter[str]()
@@ -220,7 +219,7 @@ class LocalJudge:
 
     def take_policy(self, policy: Policy) -> None:
         with self.lock:
-            self.engine.policy = _for_one_process(policy, self._budget_usd)
+            self.engine.policy = for_one_process(policy, self._budget_usd)
             self.awaits_policy_until = 0
 
     def take_remote(self, verdict: Verdict) -> None:
@@ -342,18 +341,6 @@ class LocalJudge:
         if self.on_verdict:
             _notify(self.on_verdict, verdict)
         return True
-
-
-def _for_one_process(policy: Policy, budget_usd: float | None) -> Policy:
-    own = {OWN_BUDGET: Budget(per="run", limit_usd=budget_usd, window=None)} if budget_usd else {}
-
-    def adapted(given: Settings) -> Settings:
-        # No partition lags here, so a cycle through several runs needs no time to be confirmed.
-        at_once = replace(given.mutual_wait, confirm_after=Duration(0))
-        return replace(given, mutual_wait=at_once, budgets=given.budgets | own)
-
-    fleets = {name: adapted(settings) for name, settings in policy.fleets.items()}
-    return replace(policy, base=adapted(policy.base), fleets=fleets)
 
 
 def _provisional_id(verdict_id: str) -> str:

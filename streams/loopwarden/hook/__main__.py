@@ -52,7 +52,7 @@ def _answer(given: dict[str, Any], flags: dict[str, Path]) -> dict[str, Any]:
         if "--policy" not in flags and _reports_nothing(given, store) and not store.verdicts():
             return {}
         from loopwarden.hook.session import Session
-        from loopwarden.policy.claude_code import hook_policy
+        from loopwarden.policy.adapted import hook_policy
 
         policy = hook_policy(flags.get("--policy"))
         with store.transaction():

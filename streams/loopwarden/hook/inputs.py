@@ -6,7 +6,7 @@ from typing import Any
 
 from loopwarden.model.event import MAIN_AGENT, USER, Event
 from loopwarden.model.parse import parse_event
-from loopwarden.policy.claude_code import FLEET
+from loopwarden.policy.adapted import FLEET
 from loopwarden.wire.clients import plain_args
 from loopwarden.wire.loose import as_string, mappings
 from loopwarden.wire.senders import HARNESS

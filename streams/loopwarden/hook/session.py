@@ -14,7 +14,7 @@ from loopwarden.model.event import Event
 from loopwarden.model.standing import applies, stands_at
 from loopwarden.model.traits import traits_of
 from loopwarden.model.verdict import Verdict
-from loopwarden.policy.claude_code import FLEET
+from loopwarden.policy.adapted import FLEET
 from loopwarden.policy.schema import Policy
 
 MAX_TRANSCRIPTS = 2000

@@ -230,6 +230,10 @@ class Settings:
     own_budgets: frozenset[str] = frozenset()
     """Budgets that this fleet's own section defines or changes."""
 
+    def needs_approval(self, tool: str) -> bool:
+        own = self.tools.get(tool)
+        return own is not None and own.approval and self.unapproved_action.mode != "off"
+
 
 @dataclass(frozen=True, slots=True)
 class ManualShadow:

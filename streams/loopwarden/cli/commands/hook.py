@@ -8,7 +8,7 @@ import typer
 from loopwarden.cli.options import PolicyFile, option
 from loopwarden.hook import install as entries
 from loopwarden.hook.install import SettingsFile, default_path
-from loopwarden.policy.claude_code import hook_policy
+from loopwarden.policy.adapted import hook_policy
 from loopwarden.policy.description import describe_budget
 
 group = typer.Typer(help="Guard Claude Code through its hooks.", no_args_is_help=True)

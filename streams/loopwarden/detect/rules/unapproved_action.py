@@ -57,8 +57,7 @@ def _answer(run: LiveRun, step: Step) -> None:
 
 def _judge_call(run: LiveRun, step: Step) -> None:
     event = step.event
-    tool = run.settings.tools.get(event.tool or "")
-    needed = tool is not None and tool.approval
+    needed = run.settings.needs_approval(event.tool or "")
     if not (needed or run.state.asking) or not step.judged:
         return
     requests = memo(run.state.memos, ApprovalsState).requests

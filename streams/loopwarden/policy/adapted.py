@@ -1,13 +1,26 @@
-"""The user's policy, as it applies to a person's Claude Code sessions."""
+"""The user's policy, as it applies inside one process, or to a person's Claude Code sessions."""
 
 import tomllib
 from dataclasses import replace
 from pathlib import Path
 
+from loopwarden.policy.accounts import OWN_BUDGET
 from loopwarden.policy.loading import load_policy
-from loopwarden.policy.schema import Policy
+from loopwarden.policy.schema import Budget, Duration, Policy, Settings
 
 FLEET = "claude-code"
+
+
+def for_one_process(policy: Policy, budget_usd: float | None) -> Policy:
+    own = {OWN_BUDGET: Budget(per="run", limit_usd=budget_usd, window=None)} if budget_usd else {}
+
+    def adapted(given: Settings) -> Settings:
+        # No partition lags here, so a cycle through several runs needs no time to be confirmed.
+        at_once = replace(given.mutual_wait, confirm_after=Duration(0))
+        return replace(given, mutual_wait=at_once, budgets=given.budgets | own)
+
+    fleets = {name: adapted(settings) for name, settings in policy.fleets.items()}
+    return replace(policy, base=adapted(policy.base), fleets=fleets)
 
 
 def hook_policy(path: Path | None) -> Policy:
