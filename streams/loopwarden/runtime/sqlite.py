@@ -2,9 +2,10 @@
 
 import sqlite3
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 from loopwarden.model.errors import LoopwardenError
 
@@ -55,6 +56,14 @@ class SqliteFile:
                 self.connection.execute(begin)
                 yield self.connection
 
+    def execute(self, statement: str, *values: object) -> list[Any]:
+        with self.transaction() as sql:
+            return sql.execute(statement, values).fetchall()
+
+    def execute_many(self, statement: str, rows: Iterable[Sequence[object]]) -> None:
+        with self.transaction() as sql:
+            sql.executemany(statement, rows)
+
     def pragma(self, text: str) -> None:
         with self._lock, self._errors("store in"):
             self.connection.execute(f"PRAGMA {text}")
@@ -94,6 +103,28 @@ class SqliteFile:
                     sql.execute(statement)
                 sql.execute(f"PRAGMA application_id = {application_id}")
                 sql.execute(f"PRAGMA user_version = {version}")
+
+
+def lock_folder(folder: Path, name: str) -> ExitStack:
+    """Until it is closed. SQLite's lock works on every system, and ends with the process."""
+    try:
+        with ExitStack() as held:
+            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            lock = sqlite3.connect(folder / name, timeout=0.5, check_same_thread=False)
+            held.callback(lock.close)
+            lock.execute("PRAGMA journal_mode = OFF")
+            lock.execute("BEGIN EXCLUSIVE")
+            return held.pop_all()
+    except FileExistsError:
+        raise LoopwardenError(f"{folder} is a file; --data needs a folder") from None
+    except OSError as error:
+        raise StorageFailed(f"can't use the data folder {folder}: {error.strerror}") from None
+    except sqlite3.Error as error:
+        if error.sqlite_errorcode != sqlite3.SQLITE_BUSY:
+            raise StorageFailed(f"can't open {folder / name}: {error}") from None
+        raise LoopwardenError(
+            f"another loopwarden is using {folder}; stop it, or choose another folder with --data"
+        ) from None
 
 
 def _make_private(path: Path) -> None:

@@ -40,12 +40,10 @@ class AlertOutbox(SqliteFile):
     def __init__(self, folder: Path, now: int) -> None:
         schema = _SCHEMA.format(now=now)
         super().__init__(folder / OUTBOX_FILE, schema, FORMAT_VERSION, ["journal_mode = WAL"])
-        with self.transaction() as sql:
-            self.created: int = sql.execute("SELECT created FROM marks").fetchone()[0]
+        self.created: int = self.execute("SELECT created FROM marks")[0][0]
 
     def knows(self, group: str) -> bool:
-        with self.transaction() as sql:
-            return bool(sql.execute("SELECT 1 FROM told WHERE topic = ?", (group,)).fetchone())
+        return bool(self.execute("SELECT 1 FROM told WHERE topic = ? LIMIT 1", group))
 
     def add(self, alert: Alert, receivers: Sequence[str], now: int, remember_until: int) -> None:
         """An alert that was added before is left out."""
@@ -72,18 +70,15 @@ class AlertOutbox(SqliteFile):
             return [Alert(*row) for row in rows]
 
     def remove(self, receiver: str, alerts: Sequence[Alert]) -> None:
-        with self.transaction() as sql:
-            rows = [(receiver, alert.id) for alert in alerts]
-            sql.executemany("DELETE FROM queue WHERE receiver = ? AND id = ?", rows)
+        rows = [(receiver, alert.id) for alert in alerts]
+        self.execute_many("DELETE FROM queue WHERE receiver = ? AND id = ?", rows)
 
     def postpone(self, receiver: str, alerts: Sequence[Alert], until: int) -> None:
-        with self.transaction() as sql:
-            rows = [(until, receiver, alert.id) for alert in alerts]
-            sql.executemany("UPDATE queue SET due = ? WHERE receiver = ? AND id = ?", rows)
+        rows = [(until, receiver, alert.id) for alert in alerts]
+        self.execute_many("UPDATE queue SET due = ? WHERE receiver = ? AND id = ?", rows)
 
     def counts(self) -> dict[str, int]:
-        with self.transaction() as sql:
-            return dict(sql.execute("SELECT receiver, count(*) FROM queue GROUP BY receiver"))
+        return dict(self.execute("SELECT receiver, count(*) FROM queue GROUP BY receiver"))
 
     def prune(self, now: int) -> int:
         """Returns how many alerts were given up."""

@@ -1,7 +1,6 @@
 """Removes from the log what is no longer needed, and text that a person wants erased."""
 
 import sqlite3
-from collections.abc import Iterator
 
 from loopwarden.model.erasure import Runs, erased, may_quote, without_text
 from loopwarden.server.embedded.records import Kind, pack, unpack_event, unpack_verdict
@@ -10,7 +9,6 @@ from loopwarden.server.embedded.store import EventLog, Marks
 # With no archive the newest history is kept, for the day that one is installed.
 MAX_UNARCHIVED_BYTES = 256 << 20
 MAX_UNARCHIVED_VERDICTS = 100_000
-_BATCH_ROWS = 2000
 
 
 class Pruner:
@@ -69,12 +67,11 @@ def erase_runs(log: EventLog, runs: Runs) -> bool:
     """
     last = log.marks().checkpoint
     found = False
-    logged = f"log WHERE kind = {Kind.EVENT} AND position <= {last}"
-    for rows in _in_batches(log, logged):
+    for rows in log.scan("log", f"kind = {Kind.EVENT} AND position <= {last}"):
         events = ((row, unpack_event(body)) for row, body in rows)
         changes = [(pack(without_text(e)), row) for row, e in events if (e.fleet, e.run) in runs]
         found |= _rewrite(log, "log", changes)
-    for rows in _in_batches(log, "verdicts WHERE true"):
+    for rows in log.scan("verdicts"):
         verdicts = ((row, unpack_verdict(body)) for row, body in rows)
         changes = [(pack(erased(v)), row) for row, v in verdicts if may_quote(v, runs)]
         found |= _rewrite(log, "verdicts", changes)
@@ -83,17 +80,6 @@ def erase_runs(log: EventLog, runs: Runs) -> bool:
     return found
 
 
-def _in_batches(log: EventLog, source: str) -> Iterator[list[tuple[int, bytes]]]:
-    """New events are stored in between."""
-    query = f"SELECT rowid, body FROM {source} AND rowid > ? ORDER BY rowid LIMIT {_BATCH_ROWS}"
-    after = -1
-    while rows := log.read_some(query, after):
-        yield rows
-        after = rows[-1][0]
-
-
 def _rewrite(log: EventLog, table: str, changes: list[tuple[bytes, int]]) -> bool:
-    if changes:
-        with log.transaction() as sql:
-            sql.executemany(f"UPDATE {table} SET body = ? WHERE rowid = ?", changes)
+    log.execute_many(f"UPDATE {table} SET body = ? WHERE rowid = ?", changes)
     return bool(changes)

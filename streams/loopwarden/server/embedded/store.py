@@ -1,9 +1,8 @@
 """Reads and writes the log, the checkpoint and the verdicts. Safe across threads."""
 
-import sqlite3
 import sys
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack, closing
+from contextlib import closing
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,12 +11,11 @@ import msgspec
 from loopwarden.detect import Write
 from loopwarden.model.approval import Approval
 from loopwarden.model.approval_book import ends
-from loopwarden.model.errors import LoopwardenError
 from loopwarden.model.event import Event
 from loopwarden.model.standing import can_stand, ends_at
 from loopwarden.model.verdict import Verdict
 from loopwarden.policy.schema import Policy
-from loopwarden.runtime.sqlite import SqliteFile, StorageFailed
+from loopwarden.runtime.sqlite import SqliteFile, lock_folder
 from loopwarden.server.embedded.records import (
     Kind,
     LogRecord,
@@ -29,7 +27,7 @@ from loopwarden.server.embedded.records import (
 )
 
 MAX_READ_BYTES = 32 << 20
-_EVENTS_A_READ = 2000
+_BATCH_ROWS = 2000
 _NO_PANE = (-1, -1)
 LOG_FILE = "log.sqlite3"
 FORMAT_VERSION = 1
@@ -72,41 +70,42 @@ class EventLog(SqliteFile):
     """It locks the data folder against other processes. Any method may raise `StorageFailed`."""
 
     def __init__(self, folder: Path) -> None:
-        with ExitStack() as opened:
-            _lock_folder(folder, opened)
+        with lock_folder(folder, "log.lock") as lock:
             path = folder / LOG_FILE
             super().__init__(path, _SCHEMA, FORMAT_VERSION, _PRAGMAS, 0.5, _APPLICATION_ID)
-            self._folder_lock = opened.pop_all()
+            self._folder_lock = lock.pop_all()
 
     def close(self) -> None:
         super().close()
         self._folder_lock.close()
 
     def marks(self) -> Marks:
-        with self.transaction() as sql:
-            return Marks(*sql.execute("SELECT * FROM marks").fetchone())
+        return Marks(*self.execute("SELECT * FROM marks")[0])
 
     def append(self, records: Sequence[LogRecord]) -> None:
         rows = [to_row(record) for record in records]
-        with self.transaction() as sql:
-            sql.executemany("INSERT INTO log VALUES (?, ?, ?, ?)", rows)
+        self.execute_many("INSERT INTO log VALUES (?, ?, ?, ?)", rows)
 
     def records_after(self, offset: int, limit: int) -> list[LogRecord]:
         query = "SELECT * FROM log WHERE position > ? ORDER BY position LIMIT ?"
-        return [from_row(*row) for row in self.read_some(query, offset, limit)]
+        return [from_row(*row) for row in self._read_some(query, offset, limit)]
 
     def latest_events(self) -> Iterator[Event]:
-        """Newest first. New ones are stored in between."""
-        query = (
-            f"SELECT position, body FROM log WHERE position < ? AND kind = {Kind.EVENT} "
-            f"ORDER BY position DESC LIMIT {_EVENTS_A_READ}"
-        )
-        before = sys.maxsize
-        while rows := self.read_some(query, before):
+        """Newest first."""
+        for rows in self.scan("log", f"kind = {Kind.EVENT}", backwards=True):
             yield from (unpack_event(body) for _, body in rows)
-            before = rows[-1][0]
 
-    def read_some(self, query: str, *arguments: int) -> list[Any]:
+    def scan(
+        self, table: str, condition: str = "true", backwards: bool = False
+    ) -> Iterator[list[tuple[int, bytes]]]:
+        """Batches of row ids and bodies. New events are stored in between."""
+        beyond, order, last = ("<", "DESC", sys.maxsize) if backwards else (">", "ASC", -1)
+        query = f"SELECT rowid, body FROM {table} WHERE {condition} AND rowid {beyond} ?"
+        while rows := self._read_some(f"{query} ORDER BY rowid {order} LIMIT {_BATCH_ROWS}", last):
+            yield rows
+            last = rows[-1][0]
+
+    def _read_some(self, query: str, *arguments: int) -> list[Any]:
         """The first rows, up to `MAX_READ_BYTES` in their last column."""
         rows, size = [], 0
         with self.transaction() as sql, closing(sql.execute(query, arguments)) as cursor:
@@ -128,25 +127,21 @@ class EventLog(SqliteFile):
 
     def verdicts_after(self, number: int, limit: int = -1) -> list[tuple[int, Verdict]]:
         query = "SELECT number, body FROM verdicts WHERE number > ? ORDER BY number LIMIT ?"
-        with self.transaction() as sql:
-            rows = sql.execute(query, (number, limit)).fetchall()
+        rows = self.execute(query, number, limit)
         return [(number, unpack_verdict(body)) for number, body in rows]
 
     def standing_since(self, offset: int, now: int) -> list[Verdict]:
         """The verdicts that records after `offset` caused, and that have not ended."""
         query = "SELECT body FROM verdicts WHERE position > ? AND (ends IS NULL OR ends > ?)"
-        with self.transaction() as sql:
-            rows = sql.execute(f"{query} ORDER BY number", (offset, now)).fetchall()
+        rows = self.execute(f"{query} ORDER BY number", offset, now)
         return [unpack_verdict(body) for (body,) in rows]
 
     def save_approvals(self, approvals: Iterable[Approval]) -> None:
         rows = [(approval.id, ends(approval), pack(approval)) for approval in approvals]
-        with self.transaction() as sql:
-            sql.executemany("REPLACE INTO approvals VALUES (?, ?, ?)", rows)
+        self.execute_many("REPLACE INTO approvals VALUES (?, ?, ?)", rows)
 
     def approvals(self) -> list[Approval]:
-        with self.transaction() as sql:
-            rows = sql.execute("SELECT body FROM approvals ORDER BY rowid").fetchall()
+        rows = self.execute("SELECT body FROM approvals ORDER BY rowid")
         return [msgspec.msgpack.decode(body, type=Approval) for (body,) in rows]
 
     def save_checkpoint(self, offset: int, policy: Policy, writes: Iterable[Write]) -> None:
@@ -162,32 +157,9 @@ class EventLog(SqliteFile):
             sql.execute("UPDATE marks SET checkpoint = ?, policy = ?, brakes = ?", marks)
 
     def checkpointed(self) -> Iterator[Write]:
-        with self.transaction() as sql:
-            rows = sql.execute("SELECT * FROM state").fetchall()
-        for table, key, start, end, value in rows:
+        for table, key, start, end, value in self.execute("SELECT * FROM state"):
             yield Write(table, key, None if (start, end) == _NO_PANE else (start, end), value)
 
     def mark_archived(self, offset: int, verdict: int) -> None:
-        with self.transaction() as sql:
-            query = "UPDATE marks SET archived_position = ?, archived_verdict = ?"
-            sql.execute(query, (offset, verdict))
-
-
-def _lock_folder(folder: Path, held: ExitStack) -> None:
-    """SQLite's own lock works on every system, and ends with the process however that ends."""
-    try:
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        lock = sqlite3.connect(folder / "log.lock", timeout=0.5, check_same_thread=False)
-        held.callback(lock.close)
-        lock.execute("PRAGMA journal_mode = OFF")
-        lock.execute("BEGIN EXCLUSIVE")
-    except FileExistsError:
-        raise LoopwardenError(f"{folder} is a file; --data needs a folder") from None
-    except OSError as error:
-        raise StorageFailed(f"can't use the data folder {folder}: {error.strerror}") from None
-    except sqlite3.Error as error:
-        if error.sqlite_errorcode != sqlite3.SQLITE_BUSY:
-            raise StorageFailed(f"can't open {folder / LOG_FILE}: {error}") from None
-        raise LoopwardenError(
-            f"another loopwarden is using {folder}; stop it, or choose another folder with --data"
-        ) from None
+        query = "UPDATE marks SET archived_position = ?, archived_verdict = ?"
+        self.execute(query, offset, verdict)
