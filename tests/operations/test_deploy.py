@@ -9,6 +9,7 @@ from importlib import import_module
 import pytest
 import typer
 
+from loopwarden.cli.options import with_shared_options
 from loopwarden.policy.loading import load_policy
 from tests.operations.tools import DEPLOY, compose_command, promtool
 from tests.support import ROOT
@@ -127,7 +128,7 @@ def test_compose_publishes_only_the_server_and_only_on_loopback(services):
 def test_every_variable_of_a_container_is_an_option_of_its_command(services, service):
     (name,) = services[service]["command"]
     app = typer.Typer(add_completion=False)
-    app.command()(import_module(f"loopwarden.cli.commands.{name}").command)
+    app.command()(with_shared_options(import_module(f"loopwarden.cli.commands.{name}").command))
     known = {option.envvar for option in typer.main.get_command(app).params}
     assert services[service]["environment"].keys() <= known
     assert "LOOPWARDEN_LOG_FORMAT" in known

@@ -6,6 +6,8 @@ from typing import Annotated
 
 import typer
 
+from loopwarden.cli.options import with_shared_options
+
 COMMANDS = {
     "archive": ("report", "sql"),
     "operators": ("approve", "forget", "kill", "lift", "shadow"),
@@ -30,7 +32,8 @@ def run(arguments: list[str]) -> None:
             app.add_typer(module.group, name=name)
         else:
             function = getattr(module, name if modules[name] in COMMANDS else "command")
-            app.command(name, context_settings=getattr(module, "CONTEXT", None))(function)
+            register = app.command(name, context_settings=getattr(module, "CONTEXT", None))
+            register(with_shared_options(function))
     app(arguments, prog_name="loopwarden")
 
 

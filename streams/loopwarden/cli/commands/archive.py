@@ -16,7 +16,6 @@ from loopwarden.archive.routes import answer_report
 from loopwarden.archive.table import table_lines
 from loopwarden.cli import options
 from loopwarden.cli.archive_access import ArchiveAccess
-from loopwarden.cli.options import with_shared_options
 from loopwarden.cli.output import print_json, print_note
 from loopwarden.model.errors import LoopwardenError, printable
 from loopwarden.model.jsontext import well_formed
@@ -28,7 +27,6 @@ _NUMERIC = re.compile(r"(?:(?:Nullable|LowCardinality)\()*(?:U?Int\d|Float|Decim
 _FORMULA = re.compile(r"^(?=\s*[=+\-@＝＋－＠]|[\t\r\n])|(?<=[;\t])(?=[ \"]*[=+\-@])")
 
 
-@with_shared_options
 def report(
     archive: ArchiveAccess,
     as_json: options.Json = False,
@@ -53,7 +51,6 @@ def report(
         print_report(found)
 
 
-@with_shared_options
 def sql(
     archive: ArchiveAccess,
     query: Annotated[str, typer.Argument(help="A SELECT, or - to read it from standard input.")],

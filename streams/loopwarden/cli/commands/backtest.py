@@ -9,7 +9,7 @@ from typing import Annotated, Any
 
 from loopwarden.archive.table import table_lines
 from loopwarden.cli import options
-from loopwarden.cli.options import option, with_shared_options
+from loopwarden.cli.options import option
 from loopwarden.cli.output import print_json, print_note
 from loopwarden.cli.recordings import OptionalFiles, RunSource
 from loopwarden.model.errors import LoopwardenError, counted, printable, quoted
@@ -42,7 +42,6 @@ _OUTCOMES = {True: "success", False: "failure", None: "unknown"}
 _HOW_TO_SUCCEED = "No run is known to have succeeded: send run_end, or give --outcomes."
 
 
-@with_shared_options
 def command(
     source: RunSource,
     files: OptionalFiles = None,

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import typer
 
 from loopwarden.cli import options
-from loopwarden.cli.options import option, with_shared_options
+from loopwarden.cli.options import option
 from loopwarden.cli.output import print_json
 from loopwarden.client.kafka import KafkaClient
 from loopwarden.kafka.dead_letters import DeadLetter, DeadLetters
@@ -24,7 +24,6 @@ MAX_BATCH = 1000
 MAX_BATCH_BYTES = 32 << 20
 
 
-@with_shared_options
 def command(
     resend: Annotated[bool, option("--resend", "Send again those that can be read now.")] = False,
     kafka: options.Kafka = None,

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from loopwarden.cli.extras import has_extra, install_line, require_extra
-from loopwarden.cli.options import DEFAULT_NAMESPACE, http_url, option, with_shared_options
+from loopwarden.cli.options import DEFAULT_NAMESPACE, http_url, option
 from loopwarden.model.errors import LoopwardenError
 
 if TYPE_CHECKING:
@@ -36,7 +36,6 @@ Namespace = Annotated[
 ]
 
 
-@with_shared_options
 def command(
     kafka: Kafka = None, url: Url = None, data: Data = None, namespace: Namespace = None
 ) -> None:

@@ -11,7 +11,7 @@ import typer
 
 from loopwarden.cli import options
 from loopwarden.cli.extras import has_extra, install_line
-from loopwarden.cli.options import DEFAULT_DATA, DEFAULT_URL, option, with_shared_options
+from loopwarden.cli.options import DEFAULT_DATA, DEFAULT_URL, option
 from loopwarden.cli.output import coloured, print_json
 from loopwarden.doctor import examine
 from loopwarden.doctor.diagnosis import Diagnosis
@@ -30,7 +30,6 @@ WorkerMetrics = Annotated[
 ]
 
 
-@with_shared_options
 def command(
     url: options.Url = None,
     kafka: options.Kafka = None,

@@ -9,7 +9,7 @@ import typer
 
 from loopwarden.cli import ERROR_STATUS
 from loopwarden.cli.connecting import Endpoint
-from loopwarden.cli.options import Json, PolicyFile, argument, with_shared_options
+from loopwarden.cli.options import Json, PolicyFile, argument
 from loopwarden.cli.output import print_event, print_note, print_result, print_verdict
 from loopwarden.cli.reading import EventReader, Files
 from loopwarden.cli.transcripts import offer_folders
@@ -96,7 +96,6 @@ def convert(files: Files) -> None:
         raise typer.Exit(ERROR_STATUS)
 
 
-@with_shared_options
 def send(endpoint: Endpoint, files: Files, as_json: Json = False) -> None:
     """Send events to a server or to Kafka.
 

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 from loopwarden.cli import options
 from loopwarden.cli.extras import require_extra
 from loopwarden.cli.logs import Log, LogFormat
-from loopwarden.cli.options import option, with_shared_options
+from loopwarden.cli.options import option
 from loopwarden.client.addresses import is_loopback, without_secrets
 from loopwarden.gateway.naming import read_labels
 from loopwarden.gateway.settings import DEFAULT_PORT, MAX_BODY_MB, PROVIDERS, GatewaySettings
@@ -33,7 +33,6 @@ Labels = Annotated[list[str] | None, option("--label", "A label of every run.", 
 MaxBody = Annotated[int, option("--max-body", "The largest request, in MiB.", "N", min=1)]
 
 
-@with_shared_options
 def command(
     port: options.Port = DEFAULT_PORT,
     host: options.Host = "127.0.0.1",

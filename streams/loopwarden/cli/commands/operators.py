@@ -5,7 +5,7 @@ from typing import Annotated, Any
 from urllib.parse import quote
 
 from loopwarden.cli.connecting import Operator
-from loopwarden.cli.options import Fleet, Json, argument, option, was_typed, with_shared_options
+from loopwarden.cli.options import Fleet, Json, argument, option, was_typed
 from loopwarden.cli.output import print_note, print_result
 from loopwarden.model.approval import Approval
 from loopwarden.model.errors import LoopwardenError, counted
@@ -28,7 +28,6 @@ NOT_JUDGED = (
 )
 
 
-@with_shared_options
 def kill(
     operator: Operator,
     run: Annotated[str | None, argument("The run.", "[RUN]")] = None,
@@ -53,7 +52,6 @@ def kill(
         print_result(as_json, fields, f"{describe_target(verdict)}: {verdict.reason}", undo)
 
 
-@with_shared_options
 def lift(
     operator: Operator,
     verdict: Annotated[str | None, argument("A verdict or an incident.", "[ID]")] = None,
@@ -74,7 +72,6 @@ def lift(
         print_note("No verdict stands.")
 
 
-@with_shared_options
 def shadow(
     operator: Operator,
     fleet: Fleet = None,
@@ -107,7 +104,6 @@ def _list_shadows(operator: Operator, as_json: bool) -> None:
         print_note("No manual shadow is on. To set one, give --fleet or --rule.")
 
 
-@with_shared_options
 def approve(
     operator: Operator,
     request: Annotated[str | None, argument("The request.", "[ID]")] = None,
@@ -142,7 +138,6 @@ def _describe(approval: Approval) -> list[str]:
     ]
 
 
-@with_shared_options
 def forget(
     operator: Operator,
     run: Annotated[str | None, argument("The run.")] = None,

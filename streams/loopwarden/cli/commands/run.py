@@ -11,7 +11,7 @@ import typer
 
 from loopwarden.cli import options
 from loopwarden.cli.extras import require_extra
-from loopwarden.cli.options import argument, option, was_typed, with_shared_options
+from loopwarden.cli.options import argument, option, was_typed
 from loopwarden.cli.output import print_note
 from loopwarden.model.errors import LoopwardenError, counted, quoted
 from loopwarden.model.money import format_dollars
@@ -31,7 +31,6 @@ Labels = Annotated[list[str] | None, option("--label", "A label of the run.", "N
 Name = Annotated[str | None, option("--name", "The run's name. Default: a new one.", "NAME")]
 
 
-@with_shared_options
 def command(
     context: typer.Context,
     words: Words,

@@ -10,7 +10,6 @@ import msgspec
 
 from loopwarden.archive.table import table_lines
 from loopwarden.cli import options
-from loopwarden.cli.options import with_shared_options
 from loopwarden.cli.output import print_event, print_json
 from loopwarden.cli.recordings import OptionalFiles, Run, RunSource
 from loopwarden.detect import listed
@@ -33,7 +32,6 @@ _PIPED_WIDTH = 200
 _LEAST_WIDTH = 24
 
 
-@with_shared_options
 def timeline(
     source: RunSource,
     run: Run,
@@ -111,7 +109,6 @@ def _fold_json(found: Fold) -> dict[str, Any]:
     }
 
 
-@with_shared_options
 def diff(
     source: RunSource,
     first: Run,
@@ -183,7 +180,6 @@ def _difference_json(difference: Difference) -> dict[str, Any]:
     return {"difference": difference.kind, "first": first, "second": second}
 
 
-@with_shared_options
 def export(source: RunSource, run: Run, files: OptionalFiles = None) -> None:
     """Print a run's events as JSON Lines, ready for `scan` or for a regression test."""
     (recording,) = source.recordings([run], files, load_policy(None))

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 from loopwarden.cli import options
 from loopwarden.cli.extras import has_extra, install_line, require_extra
 from loopwarden.cli.logs import Log, LogFormat
-from loopwarden.cli.options import option, with_shared_options
+from loopwarden.cli.options import option
 from loopwarden.client.addresses import is_loopback
 from loopwarden.model.errors import LoopwardenError
 from loopwarden.model.signing import Signer
@@ -39,7 +39,6 @@ Slack = Annotated[list[str] | None, option("--slack", "A Slack incoming webhook.
 AlertOn = Annotated[str | None, option("--alert-on", "Actions and rules that alert.", "LIST")]
 
 
-@with_shared_options
 def command(
     data: options.Data = options.DEFAULT_DATA,
     port: options.Port = options.DEFAULT_PORT,

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Annotated
 
 from loopwarden.cli.connecting import Endpoint
-from loopwarden.cli.options import Json, option, with_shared_options
+from loopwarden.cli.options import Json, option
 from loopwarden.cli.output import print_note, print_verdict
 from loopwarden.client import CAUGHT_UP, Client
 from loopwarden.client.replica import Outage, reconnecting
@@ -16,7 +16,6 @@ from loopwarden.runtime.clock import now_ms
 RECONNECT_SECONDS = 0.5
 
 
-@with_shared_options
 def command(
     endpoint: Endpoint,
     fleet: Annotated[str | None, option("--fleet", "Only what applies to it.", "NAME")] = None,

@@ -10,7 +10,7 @@ from typing import Annotated, NoReturn
 from loopwarden.cli import ERROR_STATUS, options
 from loopwarden.cli.extras import require_extra
 from loopwarden.cli.logs import Log, LogFormat
-from loopwarden.cli.options import option, with_shared_options
+from loopwarden.cli.options import option
 from loopwarden.model.errors import LoopwardenError
 from loopwarden.model.signing import Signer
 from loopwarden.policy.loading import load_policy
@@ -35,7 +35,6 @@ MetricsHost = Annotated[str, option("--metrics-host", "The address for /metrics.
 _log = logging.getLogger(__name__)
 
 
-@with_shared_options
 def command(
     kafka: options.Kafka = None,
     policy: Published = None,
