@@ -1,23 +1,32 @@
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, TypeAlias, cast
 
+import msgspec
 import typer
 
 from loopwarden.cli import options
 from loopwarden.cli.connecting import Endpoint, Operator
 from loopwarden.cli.options import argument, option, was_typed, with_shared_options
 from loopwarden.cli.output import print_lines, print_note, print_result
-from loopwarden.cli.policy_target import PolicyTarget, target_of
+from loopwarden.client.http import HttpClient
 from loopwarden.model.errors import LoopwardenError, printable, quoted, suggestion
 from loopwarden.model.times import format_instant
 from loopwarden.policy.changes import change_lines
 from loopwarden.policy.description import describe
+from loopwarden.policy.history import Published
 from loopwarden.policy.listing import settings_json, settings_lines, template
 from loopwarden.policy.loading import load_policy, parse_policy
 from loopwarden.policy.manual_shadows import active_shadows, describe_shadow, shadow_to_json
-from loopwarden.policy.names import names_of, unseen_names
+from loopwarden.policy.names import SeenNames, names_of, unseen_names
 from loopwarden.policy.schema import Policy
 from loopwarden.runtime.clock import now_ms
+
+if TYPE_CHECKING:
+    from loopwarden.client.kafka import KafkaClient
+
+Target: TypeAlias = "HttpClient | KafkaClient"
+
+NAMES_SECONDS = 30.0
 
 group = typer.Typer(help="Write, check and publish a policy.", no_args_is_help=True)
 
@@ -73,14 +82,14 @@ def apply(operator: Operator, endpoint: Endpoint, file: File, dry_run: DryRun = 
 
     A bad one is refused, and the old one stays. Names that no event has had are warned of.
     """
-    _publish(load_policy(file), target_of(endpoint), operator, dry_run)
+    _publish(load_policy(file), _target(endpoint), operator, dry_run)
 
 
 @group.command()
 @with_shared_options
 def history(endpoint: Endpoint, as_json: options.Json = False) -> None:
     """List the versions that have been in force, latest first, with what each changed."""
-    versions = target_of(endpoint).history()
+    versions = _history(_target(endpoint))
     for number, published in reversed(list(enumerate(versions))):
         when = "earlier" if published.ts is None else format_instant(published.ts)
         lines = [f"{published.version}  {when}{'  (in force)' * (number == len(versions) - 1)}"]
@@ -99,8 +108,8 @@ def rollback(
     dry_run: DryRun = False,
 ) -> None:
     """Put an earlier policy back: the one before this one, unless you name a version."""
-    target = target_of(endpoint)
-    versions = target.history()
+    target = _target(endpoint)
+    versions = _history(target)
     if version is None and len(versions) < 2:
         raise LoopwardenError(f"no policy is known from before {versions[-1].version}")
     texts = {published.version: published.toml for published in versions}
@@ -110,24 +119,44 @@ def rollback(
     _publish(parse_policy(texts[wanted]), target, operator, dry_run)
 
 
-def _publish(policy: Policy, target: PolicyTarget, operator: Operator, dry_run: bool) -> None:
+def _target(endpoint: Endpoint) -> Target:
+    return cast(Target, endpoint.client())
+
+
+def _history(target: Target) -> list[Published]:
+    if not isinstance(target, HttpClient):
+        return target.policy_history()
+    return [Published.from_json(v) for v in target.call("GET", "/v1/policy/history")["versions"]]
+
+
+def _seen_names(target: Target) -> SeenNames:
+    if not isinstance(target, HttpClient):
+        return target.recent_names()
+    answer = target.call("GET", "/v1/policy/names", seconds=NAMES_SECONDS)
+    return msgspec.convert(answer["names"], SeenNames)
+
+
+def _publish(policy: Policy, target: Target, operator: Operator, dry_run: bool) -> None:
     """It asks no question, so that a script can run it."""
-    old = target.client.policy()
+    old = target.policy()
     print_lines(*change_lines(old, policy))
     for warning in _warnings(policy, target):
         print_note(f"Warning: {warning}")
     if dry_run:
         print_lines("Nothing was published, since this is a dry run.")
         return
-    target.publish(policy, operator)
+    if isinstance(target, HttpClient):
+        operator.act("/v1/policy", "PUT", toml=policy.text)
+    else:
+        target.publish(policy, action=operator.signature())
     print_lines("Published.", *describe(policy))
     if policy.version != old.version:
         print_lines(f"To undo it: loopwarden policy rollback {old.version}")
 
 
-def _warnings(policy: Policy, target: PolicyTarget) -> list[str]:
+def _warnings(policy: Policy, target: Target) -> list[str]:
     try:
-        return unseen_names(policy, target.names()) if names_of(policy) else []
+        return unseen_names(policy, _seen_names(target)) if names_of(policy) else []
     except LoopwardenError as error:  # A policy may be what mends an outage.
         return [f"the names in this policy were not checked: {error}"]
 
