@@ -38,7 +38,8 @@ def test_a_new_policy_is_passed_on_and_an_outage_does_not_look_calm(options, mon
             yield news
 
     monkeypatch.setattr(KafkaClient, "follow", fragile)
-    monkeypatch.setattr(backend, "RETRY_SECONDS", 0.1)
+    monkeypatch.setattr(backend, "MAX_BACKOFF_SECONDS", 0.1)
+    monkeypatch.setattr(backend, "POLL_SECONDS", 0.1)
     with (
         Server(options) as running,
         (api := Api(running.url)).http as http,

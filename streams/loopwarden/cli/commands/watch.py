@@ -13,7 +13,7 @@ from loopwarden.model.standing import Standing
 from loopwarden.model.verdict import Verdict
 from loopwarden.runtime.clock import now_ms
 
-RECONNECT_SECONDS = 0.5
+MAX_BACKOFF_SECONDS = 0.5
 
 
 def command(
@@ -34,7 +34,7 @@ def _verdicts(client: Client, fleet: str | None, run: str | None) -> Iterator[Ve
     """Only the first connection may fail: a wrong address shouldn't look like a calm fleet."""
     reached = lost = False
     for news in reconnecting(
-        lambda: client.follow(fleet, run), threading.Event(), RECONNECT_SECONDS
+        lambda: client.follow(fleet, run), threading.Event(), MAX_BACKOFF_SECONDS
     ):
         if isinstance(news, Outage):
             if not (reached and isinstance(news.error, Unreachable)):

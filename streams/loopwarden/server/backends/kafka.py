@@ -3,9 +3,10 @@
 import asyncio
 import logging
 import threading
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, suppress
+from typing import TypeVar
 
 from loopwarden.archive.store import Archive
 from loopwarden.client import CAUGHT_UP, News
@@ -33,11 +34,14 @@ from loopwarden.server.hub import VerdictHub
 from loopwarden.server.operators.recorder import direct_policy_event
 from loopwarden.server.options import Options
 
+T = TypeVar("T")
+
 MAX_CONCURRENT_SENDS = 64
 MAX_CONCURRENT_SEARCHES = 4
 MAX_WORKER_LAG = MINUTE
 RECORD_POLICIES_FOR = 30 * DAY
-RETRY_SECONDS = 1.0
+POLL_SECONDS = 1.0
+MAX_BACKOFF_SECONDS = 1.0
 FIRST_CATCH_UP_SECONDS = 30.0
 RELAY_CATCH_UP_SECONDS = 10.0
 
@@ -109,24 +113,15 @@ class KafkaBackend:
         return self._client.policy_history()
 
     def recent_names(self) -> SeenNames:
-        try:
-            with self._searching, ExitStack() as opened:
-                return self._client.recent_names(self._decoder(opened))
-        except RegistryDown as error:
-            raise Unreachable(str(error)) from None
+        return self._search(self._client.recent_names)
 
     async def has_seen(self, fleet: str, run: str | None, agent: str | None) -> bool:
-        def look() -> bool:
+        def look(decoder: EventDecoder) -> bool:
             bootstrap, namespace = self._address
-            with self._searching, ExitStack() as opened:
-                decoder = self._decoder(opened)._replace(signer=None)
-                search = EventSearch(fleet, run, agent, decoder)
-                return asyncio.run(search.finds(Connection(bootstrap), Topics(namespace).events))
+            search = EventSearch(fleet, run, agent, decoder._replace(signer=None))
+            return asyncio.run(search.finds(Connection(bootstrap), Topics(namespace).events))
 
-        try:
-            return await asyncio.to_thread(look)
-        except RegistryDown as error:
-            raise Unreachable(str(error)) from None
+        return await asyncio.to_thread(self._search, look)
 
     def source(self, archive: Archive) -> KafkaSource:
         feed = self._opened.enter_context(closing(KafkaFeed(*self._address, self._feed_decoder)))
@@ -160,6 +155,13 @@ class KafkaBackend:
     def close(self) -> None:
         self._opened.close()
 
+    def _search(self, look: Callable[[EventDecoder], T]) -> T:
+        try:
+            with self._searching, ExitStack() as opened:
+                return look(self._decoder(opened))
+        except RegistryDown as error:
+            raise Unreachable(str(error)) from None
+
     def _decoder(self, opened: ExitStack) -> EventDecoder:
         """One for each thread, since a registry's cache isn't safe across them."""
         if self._registry_url is None:
@@ -171,7 +173,7 @@ class KafkaBackend:
         """No lift has to be made up: an outage ends every stream, and its reader catches up."""
         policy = self._hub.policy
         listed: list[Verdict] | None = []
-        for item in reconnecting(self._follow, self._closed, RETRY_SECONDS):
+        for item in reconnecting(self._follow, self._closed, MAX_BACKOFF_SECONDS):
             if isinstance(item, Outage):
                 if not isinstance(item.error, LoopwardenError):
                     raise item.error
@@ -195,7 +197,7 @@ class KafkaBackend:
         """`policy apply --kafka` can't sign an action. Every server writes the same event for it,
         and again after a restart, and the archive keeps one."""
         seen, since = None, now_ms() - RECORD_POLICIES_FOR
-        while not self._closed.wait(RETRY_SECONDS):
+        while not self._closed.wait(POLL_SECONDS):
             if (policy := self._hub.policy) is seen or self._outage or self._deleted:
                 continue
             with suppress(LoopwardenError):  # The other threads report what is wrong with Kafka.
@@ -206,7 +208,7 @@ class KafkaBackend:
                 seen = policy
 
     def _pass_grants(self) -> None:
-        for item in reconnecting(self._client.grants, self._closed, RETRY_SECONDS):
+        for item in reconnecting(self._client.grants, self._closed, MAX_BACKOFF_SECONDS):
             if isinstance(item, Grant):
                 self._hub.post(item)
             elif isinstance(item, Outage) and item.is_new:
@@ -238,7 +240,7 @@ class KafkaBackend:
                 self._worker_problem = self._deletion() or _worker_problem(self._behind)
             except LoopwardenError as error:
                 self._behind, self._worker_problem = None, str(error)
-            self._closed.wait(RETRY_SECONDS)
+            self._closed.wait(POLL_SECONDS)
 
 
 def _worker_problem(behind: int | None) -> str | None:
