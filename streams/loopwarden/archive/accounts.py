@@ -5,7 +5,16 @@ from typing import NamedTuple
 
 from loopwarden.archive.activity import first_copies
 from loopwarden.archive.database import ClickHouse, Row
-from loopwarden.archive.quoting import all_of, equal, has_label, in_fleets, instant, listed, literal
+from loopwarden.archive.quoting import (
+    all_of,
+    equal,
+    has_label,
+    in_fleets,
+    instant,
+    listed,
+    literal,
+    numbers,
+)
 from loopwarden.archive.report.budgets import Spending, account_key
 from loopwarden.archive.report.from_archive import ArchiveLedger
 from loopwarden.archive.report.types import BudgetUse
@@ -150,7 +159,7 @@ def _before(cutoff: Cutoff) -> str:
 
 
 def _run_names(database: ClickHouse, keys: Collection[int]) -> dict[int, tuple[str, str]]:
-    wanted = f"run_key IN ({','.join(map(str, keys)) or 'NULL'})"
+    wanted = f"run_key IN {numbers(keys)}"
     rows = database.rows(f"SELECT DISTINCT run_key, fleet, run FROM attempt_rows WHERE {wanted}")
     return {key: (fleet, run) for key, fleet, run in rows}
 

@@ -28,7 +28,7 @@ def in_fleets(fleets: Collection[str] | None) -> str:
     """None is every fleet. A verdict for all fleets belongs to no set of them."""
     if fleets is None:
         return "true"
-    return f"fleet IN ({', '.join(map(literal, sorted(fleets)))})" if fleets else "false"
+    return f"fleet IN {listed(fleets)}" if fleets else "false"
 
 
 def all_of(conditions: Iterable[str]) -> str:
@@ -50,6 +50,10 @@ def has_label(name: str, value: str | None) -> str:
 
 def listed(values: Iterable[str]) -> str:
     return f"({', '.join(map(literal, sorted(values))) or 'NULL'})"
+
+
+def numbers(values: Iterable[int]) -> str:
+    return f"({','.join(map(str, set(values))) or 'NULL'})"
 
 
 def names(columns: Iterable[str]) -> str:

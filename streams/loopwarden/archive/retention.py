@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from loopwarden.archive.database import ClickHouse, Row
-from loopwarden.archive.quoting import all_of, equal, has_label
+from loopwarden.archive.quoting import all_of, equal, has_label, numbers
 from loopwarden.model.errors import LoopwardenError
 from loopwarden.model.times import DAY, SECOND
 
@@ -76,8 +76,7 @@ def _blank(database: ClickHouse, table: str, key: str, found: Sequence[Row]) -> 
     # Keys are listed because a mutation with a subquery hung the embedded engine.
     blanks = ", ".join(f"{name} = {blank}" for name, blank in _TEXT[table].items())
     for start in range(0, len(found), MAX_KEYS_PER_STATEMENT):
-        keys = ",".join(str(row[0]) for row in found[start : start + MAX_KEYS_PER_STATEMENT])
+        keys = numbers(row[0] for row in found[start : start + MAX_KEYS_PER_STATEMENT])
         database.command(
-            f"ALTER TABLE {table} UPDATE {blanks} WHERE {key} IN ({keys}) "
-            "SETTINGS mutations_sync = 2"
+            f"ALTER TABLE {table} UPDATE {blanks} WHERE {key} IN {keys} SETTINGS mutations_sync = 2"
         )

@@ -5,7 +5,8 @@ from typing import Any
 
 import msgspec
 
-from loopwarden.archive.database import Row
+from loopwarden.archive.database import ClickHouse, Row
+from loopwarden.archive.quoting import names
 from loopwarden.model.event import ArchivedEvent, Event
 from loopwarden.model.lease import LEASES
 from loopwarden.model.money import to_decimal, to_nanos
@@ -74,3 +75,8 @@ def read_verdict(row: Row) -> Verdict:
     fields["labels"] = fields["labels"] or None
     fields["evidence"] = [Evidence(**proof) for proof in fields["evidence"]]
     return Verdict(**fields)
+
+
+def select_verdicts(database: ClickHouse, selection: str) -> list[Verdict]:
+    query = f"SELECT {names(VERDICT_COLUMNS)} FROM verdict_rows FINAL WHERE {selection}"
+    return [read_verdict(row) for row in database.rows(query)]

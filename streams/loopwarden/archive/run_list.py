@@ -7,7 +7,7 @@ from typing import NamedTuple
 import msgspec
 
 from loopwarden.archive.database import ClickHouse
-from loopwarden.archive.quoting import all_of, has_label, in_fleets, instant, literal
+from loopwarden.archive.quoting import all_of, has_label, in_fleets, instant, literal, numbers
 
 STATES = ("live", "silent", "ended", "recording")
 VERDICTS = ("kill", "block", "warn", "shadow", "stuck", "none")
@@ -182,7 +182,7 @@ def _summaries(database: ClickHouse, keys: Sequence[int]) -> list[RunSummary]:
     if not keys:
         return []
     # By hash, since a query's text is limited and names can be long.
-    keyed = f"run_key IN ({','.join(map(str, keys))})"
+    keyed = f"run_key IN {numbers(keys)}"
     named = f"(fleet, run) IN (SELECT fleet, run FROM attempt_rows WHERE {keyed})"
     rows = database.rows(f"""
         SELECT r.run_key, r.fleet, r.run, state, outcome, verdict, labels,

@@ -13,6 +13,7 @@ import msgspec
 import xxhash
 
 from loopwarden.archive.database import ClickHouse, Row
+from loopwarden.archive.quoting import numbers
 from loopwarden.archive.rows import event_row
 from loopwarden.archive.waste import waste_row
 from loopwarden.model.attempts import Attempts, KnownIds
@@ -143,7 +144,7 @@ class RunStates:
     def _load_runs(self) -> None:
         found = self._database.rows(
             f"SELECT {', '.join(RUN_COLUMNS[1:])} FROM run_rows "
-            f"WHERE run_key IN {_numbers(map(_key, self._runs))} "
+            f"WHERE run_key IN {numbers(map(_key, self._runs))} "
             "ORDER BY revision DESC LIMIT 1 BY fleet, run",
             max_bytes=MAX_STATE_BYTES,
         )
@@ -177,8 +178,8 @@ class RunStates:
     def _load_ids(self) -> None:
         wanted = {_name(i) for i in self._items if self._runs[_name(i)].may_have_copies(i)}
         for items in _pieces([item for item in self._items if _name(item) in wanted]):
-            ids = _numbers(_hash(item.event.id or "") for item in items)
-            times = _numbers(item.ts for item in items)
+            ids = numbers(_hash(item.event.id or "") for item in items)
+            times = numbers(item.ts for item in items)
             runs = {_key(_name(i)): self._runs[_name(i)].attempts.latest for i in items}
             # Attempts beyond the stored state are what a failed try at this batch left behind.
             latest = f"transform({_KEY}, {list(runs)}::Array(UInt64), {list(runs.values())}, 0)"
@@ -207,13 +208,9 @@ def _key(name: _Name) -> int:
     return _hash("/".join(name))
 
 
-def _numbers(values: Iterable[int]) -> str:
-    return f"({','.join(map(str, set(values)))})"
-
-
 def _of_runs(names: Iterable[_Name]) -> str:
     """By hash, since names can be long; through the spans, so that the primary key is used."""
-    keys = _numbers(map(_key, names))
+    keys = numbers(map(_key, names))
     spans = f"SELECT fleet, run FROM span_rows WHERE {_KEY} IN {keys}"
     return f"(fleet, run) IN ({spans})"
 

@@ -9,6 +9,7 @@ from loopwarden.archive.rows import EVENT_COLUMNS, read_event
 from loopwarden.model.attempts import meant_at
 from loopwarden.model.event import ArchivedEvent, Event
 from loopwarden.model.verdict import Evidence
+from loopwarden.policy.names import MAX_NAMES, SeenNames
 
 PREVIEW_LENGTH = 401
 MAX_DIGEST_LENGTH = 4096
@@ -31,6 +32,17 @@ def fleet_names(database: ClickHouse, fleets: Collection[str] | None) -> list[st
         f"ORDER BY fleet LIMIT {MAX_FLEET_NAMES}"
     )
     return [fleet for (fleet,) in rows]
+
+
+def archived_names(database: ClickHouse) -> SeenNames:
+    (row,) = database.rows(f"""
+        SELECT groupUniqArray({MAX_NAMES})(toString(fleet)),
+            groupUniqArrayArray({MAX_NAMES})(mapKeys(given_labels)),
+            groupUniqArray({MAX_NAMES})(ifNull(toString(tool), '')),
+            groupUniqArray({MAX_NAMES})(toString(agent)),
+            groupUniqArray({MAX_NAMES})(toString(agent_type))
+        FROM event_rows WHERE kind != 'operator'""")
+    return SeenNames("the archive", *map(set, row))
 
 
 def outline(

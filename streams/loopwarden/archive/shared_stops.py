@@ -3,8 +3,8 @@
 from collections.abc import Collection
 
 from loopwarden.archive.database import ClickHouse
-from loopwarden.archive.quoting import in_fleets, instant, listed, literal, names
-from loopwarden.archive.rows import VERDICT_COLUMNS, read_verdict
+from loopwarden.archive.quoting import in_fleets, instant, listed, literal
+from loopwarden.archive.rows import select_verdicts
 from loopwarden.model.standing import ends_at, has_lapsed
 from loopwarden.model.verdict import Verdict
 
@@ -25,11 +25,8 @@ def shared_stops(
         f"SELECT incident FROM verdict_rows WHERE run IS NULL AND {in_fleets(fleets)} "
         f"AND (id IN {listed([*acked][:MAX_VERDICTS])} OR ({killed} AND ts <= {instant(until)}))"
     )
-    rows = database.rows(
-        f"SELECT {names(VERDICT_COLUMNS)} FROM verdict_rows FINAL WHERE incident IN ({stops}) "
-        f"ORDER BY ts DESC LIMIT {MAX_VERDICTS}"
-    )
-    found = [read_verdict(row) for row in reversed(rows)]
+    latest = f"incident IN ({stops}) ORDER BY ts DESC LIMIT {MAX_VERDICTS}"
+    found = select_verdicts(database, latest)[::-1]
     lifted = {verdict.ref: verdict.ts for verdict in found if verdict.action == "lift"}
     ids = {
         verdict.id

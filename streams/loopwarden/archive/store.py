@@ -23,9 +23,10 @@ from loopwarden.archive.quoting import (
     listed,
     literal,
     names,
+    numbers,
 )
 from loopwarden.archive.retention import Retention, apply_retention, erase_text
-from loopwarden.archive.rows import VERDICT_COLUMNS, read_verdict
+from loopwarden.archive.rows import select_verdicts
 from loopwarden.archive.runs import last_arrival
 from loopwarden.archive.writer import ArchiveWriter
 from loopwarden.model.errors import LoopwardenError
@@ -213,12 +214,8 @@ class Archive:
         return self._verdicts(f"incident IN {incidents} AND (id IN {ids} OR {lifts})")
 
     def _verdicts(self, wanted: str) -> list[Verdict]:
-        rows = self.database.rows(
-            f"SELECT {names(VERDICT_COLUMNS)} FROM verdict_rows FINAL WHERE {wanted} "
-            f"ORDER BY ts, indexOf(['warn', 'block', 'kill', 'lift'], action), id "
-            f"LIMIT {MAX_INCIDENT_VERDICTS}"
-        )
-        return [read_verdict(row) for row in rows]
+        order = "ORDER BY ts, indexOf(['warn', 'block', 'kill', 'lift'], action), id"
+        return select_verdicts(self.database, f"{wanted} {order} LIMIT {MAX_INCIDENT_VERDICTS}")
 
     def forget(
         self, fleet: str | None = None, run: str | None = None, label: tuple[str, str] | None = None
@@ -248,7 +245,7 @@ def _labels_of(
     if run_keys:
         for run_key, began, labels in database.rows(
             "SELECT run_key, intDiv(place, 65536), labels FROM judged_attempt_rows "
-            f"WHERE run_key IN ({','.join(map(str, run_keys))}) ORDER BY place DESC"
+            f"WHERE run_key IN {numbers(run_keys)} ORDER BY place DESC"
         ):
             found[run_key].append((began, labels))
     return found

@@ -7,7 +7,7 @@ import msgspec
 from fastapi import APIRouter, Request, Response
 from fastapi.concurrency import run_in_threadpool
 
-from loopwarden.archive.names import archived_names
+from loopwarden.archive.runs import archived_names
 from loopwarden.model.actions import Action, Answer, Forget, Kill, Lift, NewPolicy, Release, Shadow
 from loopwarden.model.errors import HttpError
 from loopwarden.policy.manual_shadows import shadow_to_json
