@@ -10,6 +10,7 @@ from loopwarden.archive import accounts
 from loopwarden.archive.accounts import Cutoff, Spenders
 from loopwarden.archive.report.budgets import MAX_ROWS_PER_BUDGET
 from loopwarden.archive.report.types import BudgetUse
+from loopwarden.archive.run_list import run_summary
 from loopwarden.model.errors import HttpError, quoted
 from loopwarden.model.money import to_nanos
 from loopwarden.model.times import DAY, HOUR, LAST_INSTANT, MINUTE, SECOND
@@ -114,7 +115,7 @@ def _account(reads: Reads, meter: BudgetMeter) -> dict[str, object]:
     use = meter.use
     budget, latest = _budget_of(reads, use), use.as_of or 0
     window = budget and budget.window
-    if use.per == "run" and (run := reads.run_summary(use.fleet or "", use.name or "")):
+    if use.per == "run" and (run := reads.query(run_summary, use.fleet or "", use.name or "")):
         latest, meter = run.last_ts, meter._replace(use=replace(use, ended=run.is_over))
     so_far = replace(use, as_of=LAST_INSTANT)
     spenders, slots = reads.query(accounts.breakdown, reads.policy, so_far, MAX_SPENDERS, latest)

@@ -9,7 +9,7 @@ from loopwarden.archive.activity import Signal
 from loopwarden.archive.incidents import group_incidents, worst_verdict
 from loopwarden.archive.obedience import Compliance, compliance
 from loopwarden.archive.report.types import BudgetUse
-from loopwarden.archive.run_list import RunSummary
+from loopwarden.archive.run_list import RunSummary, run_summary
 from loopwarden.model.errors import HttpError, quoted
 from loopwarden.model.event import DEFAULT, ArchivedEvent
 from loopwarden.model.standing import issued_at
@@ -22,7 +22,7 @@ from loopwarden.runtime.clock import now_ms
 from loopwarden.server.console.budgets import who_spent
 from loopwarden.server.console.drawings import Drawing, draw_states, draw_waits
 from loopwarden.server.console.obedience import NOT_TOLD, Obedience, obedience, obedience_of_many
-from loopwarden.server.console.reads import Reads, Unavailable, attempt
+from loopwarden.server.console.reads import Reads, Unavailable, attempt, optional
 from loopwarden.server.console.run import events_around
 
 MAX_SIGNALS = 200
@@ -79,12 +79,11 @@ def incident_page(reads: Reads, asked: Mapping[str, str]) -> dict[str, object]:
 
 def _verdicts(reads: Reads, incident: str) -> tuple[list[Verdict], list[Verdict]]:
     """All of them, and those that stand. Either source may be behind, or away."""
-    live = attempt(lambda: [v for v in reads.standing() if v.incident == incident])
+    standing = [v for v in optional(reads.standing) or [] if v.incident == incident]
     stored = attempt(lambda: reads.incident_verdicts(incident))
     if not stored:
         reads.catch_up()
         stored = attempt(lambda: reads.incident_verdicts(incident))
-    standing = [] if isinstance(live, Unavailable) else live
     known = [] if isinstance(stored, Unavailable) else stored
     recent = reads.recent_verdicts({incident})
     verdicts = list({verdict.id: verdict for verdict in (*known, *recent, *standing)}.values())
@@ -112,19 +111,19 @@ def _findings(reads: Reads, worst: Verdict, verdicts: Sequence[Verdict]) -> Arch
     own = [e for e in events if not cause or e.attempt == cause.attempt or traits.by_person]
     lift = next((v for v in verdicts if v.action == "lift" and v.ref == worst.id), None)
     times = [item.ts for item in cited] + [verdict.ts for verdict in verdicts]
+    stored = reads.incidents(incident=worst.incident, with_labels=True)
+    recorded = bool(cited) and all(item.event.recorded for item in cited)
     found = ArchivedFacts(
         obeyed=obedience(worst, lift, [s for s in signals if s.kind == "ack"], own),
         signals=signals,
         began=min(times),
         evidence=fold(cited),
+        labels=stored[0].labels if stored else {},
+        recorded=recorded,
         runs=list(dict.fromkeys((item.event.fleet, item.event.run) for item in cited)),
     )
-    stored = reads.incidents(incident=worst.incident, with_labels=True)
-    recorded = bool(cited) and all(item.event.recorded for item in cited)
-    found.recorded = recorded
-    found.labels = stored[0].labels if stored else {}
     if worst.fleet and worst.run:
-        found.run = reads.run_summary(worst.fleet, worst.run)
+        found.run = reads.query(run_summary, worst.fleet, worst.run)
     elif worst.stops and recorded:
         found.obeyed = NOT_TOLD
     elif worst.stops:

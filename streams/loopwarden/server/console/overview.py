@@ -12,7 +12,7 @@ from loopwarden.runtime.clock import now_ms
 from loopwarden.server.console.approvals import waiting
 from loopwarden.server.console.budgets import meters
 from loopwarden.server.console.parameters import Filters
-from loopwarden.server.console.reads import Reads, Unavailable, attempt
+from loopwarden.server.console.reads import Reads, attempt, optional
 from loopwarden.server.console.urgency import RECENT, by_urgency
 
 MAX_STANDING = 8
@@ -67,8 +67,8 @@ def overview_page(reads: Reads, asked: Mapping[str, str]) -> dict[str, object]:
 
 def _standing(reads: Reads, recordings: set[RunName]) -> StandingSummary:
     now = now_ms()
-    states = attempt(lambda: reads.query(states_of_judged, now - RECENT))
-    found = by_urgency(reads.standing(), {} if isinstance(states, Unavailable) else states, now)
+    states = optional(lambda: reads.query(states_of_judged, now - RECENT)) or {}
+    found = by_urgency(reads.standing(), states, now)
     actions = Counter(incident.action for incident in found)
     recorded = Counter(i.action for i in found if (i.fleet, i.run) in recordings)
     return StandingSummary(found[:MAX_STANDING], len(found), actions, recorded)

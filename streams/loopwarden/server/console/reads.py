@@ -12,7 +12,7 @@ from loopwarden.archive.database import ArchiveUnavailable, ClickHouse
 from loopwarden.archive.incidents import Incident, group_incidents
 from loopwarden.archive.report.build import budgets_from_archive
 from loopwarden.archive.report.types import BudgetUse
-from loopwarden.archive.run_list import RunName, RunSummary, judged_recordings, run_summary
+from loopwarden.archive.run_list import RunName, judged_recordings
 from loopwarden.archive.store import Archive
 from loopwarden.model.approval import Approval
 from loopwarden.model.errors import Unreachable
@@ -50,6 +50,12 @@ def attempt(read: Callable[[], T]) -> T | Unavailable:
         return read()
     except (ArchiveUnavailable, Unreachable) as error:
         return Unavailable(str(error), isinstance(error, NoArchive))
+
+
+def optional(read: Callable[[], T]) -> T | None:
+    """For what a page can do without, since another part of it tells of the outage."""
+    found = attempt(read)
+    return None if isinstance(found, Unavailable) else found
 
 
 @dataclass(frozen=True, slots=True)
@@ -112,9 +118,8 @@ class Reads:
 
     def shared_incidents(self) -> list[Incident]:
         """Those on all fleets, which are in no fleet's archive and are shown while they stand."""
-        live = [] if self.fleets is None else attempt(self.standing)
-        shared = [] if isinstance(live, Unavailable) else [v for v in live if v.fleet is None]
-        return group_incidents(shared, (), now_ms())
+        live = [] if self.fleets is None else optional(self.standing) or []
+        return group_incidents([v for v in live if v.fleet is None], (), now_ms())
 
     def incidents(self, **filters: Any) -> list[Incident]:
         filters.setdefault("with_labels", False)
@@ -124,13 +129,9 @@ class Reads:
         found = self._ask(lambda archive: archive.incident_verdicts(incident))
         return [verdict for verdict in found if self.sees(verdict.fleet)]
 
-    def run_summary(self, fleet: str, run: str) -> RunSummary | None:
-        return self.query(run_summary, fleet, run)
-
     def recordings(self) -> set[RunName]:
         """Their verdicts stopped nobody. With no archive to tell, there are none."""
-        found = attempt(lambda: self.query(judged_recordings))
-        return set() if isinstance(found, Unavailable) else found
+        return optional(lambda: self.query(judged_recordings)) or set()
 
     def outline(
         self, fleet: str, run: str, limit: int, last_offset: int | None = None

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from loopwarden.archive.incidents import Incident, group_incidents
-from loopwarden.archive.run_list import RunSummary
+from loopwarden.archive.run_list import RunSummary, run_summary
 from loopwarden.archive.shared_stops import shared_stops
 from loopwarden.model.errors import HttpError, quoted
 from loopwarden.model.event import ArchivedEvent
@@ -17,7 +17,7 @@ from loopwarden.runtime.clock import now_ms
 from loopwarden.server.console.approvals import waiting
 from loopwarden.server.console.drawings import draw_states
 from loopwarden.server.console.parameters import number, required
-from loopwarden.server.console.reads import Reads, Unavailable, attempt
+from loopwarden.server.console.reads import Reads, Unavailable, attempt, optional
 from loopwarden.server.console.window import END, is_step, window_of
 
 MAX_EVENTS = 20_000
@@ -34,8 +34,7 @@ class StoredRun(NamedTuple):
 def run_page(reads: Reads, asked: Mapping[str, str]) -> dict[str, object]:
     """With no archive to read, it still shows what stands and waits, and can kill the run."""
     fleet, run = asked.get("fleet", "default"), required(asked, "run")
-    found = attempt(lambda: reads.standing(fleet, run) if reads.sees(fleet) else [])
-    standing = [] if isinstance(found, Unavailable) else found
+    standing = optional(lambda: reads.standing(fleet, run) if reads.sees(fleet) else []) or []
     stored = attempt(lambda: _stored(reads, fleet, run, asked))
     known = StoredRun([], None, []) if isinstance(stored, Unavailable) else stored
     acked = {item.event.ref for item in known.events if item.event.kind == "ack"}
@@ -70,7 +69,7 @@ def _stored(reads: Reads, fleet: str, run: str, asked: Mapping[str, str]) -> Sto
             f"the archive has no run {quoted(run)} in the fleet {quoted(fleet)}; "
             "its events may have passed their retention",
         )
-    summary = reads.run_summary(fleet, run)
+    summary = reads.query(run_summary, fleet, run)
     verdicts = reads.run_verdicts(fleet, run)
     if summary and summary.state != "recording":
         acked = {item.event.ref or "" for item in events if item.event.kind == "ack"}
