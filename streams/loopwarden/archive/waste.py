@@ -38,9 +38,8 @@ class WasteMarker:
     def _mark(self, item: ArchivedEvent) -> ArchivedEvent:
         try:
             wasted = self._meter.weigh(item)
-        except (
-            Exception
-        ) as error:  # It must not keep the event, and all after it, from the archive.
+        except Exception as error:
+            # It must not keep the event, and all after it, from the archive.
             if not self._has_failed:
                 log.error("the waste of an event was not measured: %s", type(error).__name__)
             self._has_failed = True

@@ -95,4 +95,4 @@ def _folder(kept: Path | None) -> AbstractContextManager[Path | str]:
 
 def _policy_at(url: str, namespace: str = DEFAULT_NAMESPACE) -> Policy:
     with closing(connect(url, namespace)) as client:
-        return next(news for news in client.follow() if isinstance(news, Policy))
+        return client.policy()

@@ -141,9 +141,8 @@ async def _content(request: Request, limit: int) -> AsyncIterator[bytes]:
         if not chunk:
             continue
         if not received and chunk.startswith(_COMPRESSED):
-            inflater = (
-                _Inflater()
-            )  # `curl --data-binary @events.gz` sends no header, nor does gRPC.
+            # `curl --data-binary @events.gz` sends no header, nor does gRPC.
+            inflater = _Inflater()
         received += len(chunk)
         _check_size(received, limit)
         for piece in inflater.feed(chunk) if inflater else (chunk,):

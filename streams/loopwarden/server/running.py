@@ -161,11 +161,6 @@ def following_file(
 
 def listen(options: Options) -> socket.socket:
     """Beyond loopback only if callers need tokens."""
-    _check_exposure(options)
-    return listen_on(options.address, options.port)
-
-
-def _check_exposure(options: Options) -> None:
     fix = "Make tokens with `loopwarden token create`, and give their file as --tokens"
     if options.tokens:
         load_tokens(options.tokens)  # Before anything slow is opened.
@@ -176,3 +171,4 @@ def _check_exposure(options: Options) -> None:
         )
     elif options.public_url:
         raise LoopwardenError(f"--public-url lets other machines in, so it needs tokens. {fix}")
+    return listen_on(options.address, options.port)

@@ -11,7 +11,7 @@ from starlette.types import Receive, Scope, Send
 
 from loopwarden.model.approval import Approval
 from loopwarden.model.lease import Grant
-from loopwarden.model.verdict import Verdict
+from loopwarden.model.verdict import ADVISORY, Verdict
 from loopwarden.policy.manual_shadows import shadow_to_json
 from loopwarden.policy.schema import Policy
 from loopwarden.policy.wire import for_any_release
@@ -137,7 +137,7 @@ class VerdictStream(StreamingResponse):
             shown["toml"] = for_any_release(str(shown["toml"]))
             return b"event: policy\ndata: %b\n\n" % msgspec.json.encode(shown)
         verdict = verdict_for(fleets, news)
-        if verdict is None or (self._hides_advisory and "advisory" in verdict.extra):
+        if verdict is None or (self._hides_advisory and ADVISORY in verdict.extra):
             return b""
         fields = verdict.to_json()
         if self._sync:

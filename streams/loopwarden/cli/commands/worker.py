@@ -55,6 +55,8 @@ def command(
             raise LoopwardenError("a worker needs a broker: give --kafka HOST:PORT")
         given = load_policy(policy) if policy else None
 
+        import uvloop
+
         from loopwarden.kafka.connection import Connection
         from loopwarden.kafka.registry import SchemaRegistry
         from loopwarden.kafka.topics import Topics
@@ -65,7 +67,8 @@ def command(
         process = WorkerProcess(Connection(kafka), Topics(namespace), signer, registry)
         if metrics_port is not None:
             process.metrics.listen(metrics_host, metrics_port)
-        _new_loop().run_until_complete(process.run(given, partitions, policy))
+        asyncio.set_event_loop(loop := uvloop.new_event_loop())
+        loop.run_until_complete(process.run(given, partitions, policy))
     except LoopwardenError as error:
         log.refuse(error)
         _exit(ERROR_STATUS)
@@ -73,14 +76,6 @@ def command(
         _log.critical("A fault in loopwarden ended the worker", exc_info=True)
         _exit(1)
     _exit(0)
-
-
-def _new_loop() -> asyncio.AbstractEventLoop:
-    import uvloop
-
-    loop = uvloop.new_event_loop()
-    asyncio.set_event_loop(loop)
-    return loop
 
 
 def _exit(status: int) -> NoReturn:

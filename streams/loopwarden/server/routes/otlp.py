@@ -1,5 +1,7 @@
 """OpenTelemetry's traces and logs come in here, over HTTP or through `server/otlp_grpc.py`."""
 
+from functools import partial
+
 from fastapi import APIRouter, Request, Response
 
 from loopwarden.detect import admit
@@ -13,17 +15,7 @@ from loopwarden.server.services import services
 router = APIRouter()
 
 
-@router.post("/v1/traces")
-async def traces(request: Request) -> Response:
-    return await _answer(request, "traces")
-
-
-@router.post("/v1/logs")
-async def logs(request: Request) -> Response:
-    return await _answer(request, "logs")
-
-
-async def _answer(request: Request, signal: otlp.Signal) -> Response:
+async def _answer(signal: otlp.Signal, request: Request) -> Response:
     content_type = request.headers.get("content-type", "")
     try:
         status, body = 200, await _export(request, content_type, signal)
@@ -65,3 +57,7 @@ async def _export(request: Request, content_type: str, signal: otlp.Signal) -> b
             403, f"{len(refused):,} events refused, {len(events):,} stored; {refused[0]}"
         )
     return export.response
+
+
+for _path, _signal in otlp.SIGNALS.items():
+    router.add_api_route(_path, partial(_answer, _signal), methods=["POST"], name=_signal)
