@@ -139,7 +139,7 @@ def a_good_policy_is_taken_and_a_bad_one_is_not(live):
 def the_doctor_names_each_fault(live, monkeypatch):
     found = complaints(**live.parts, signer=Signer("x" * 32, live.parts["namespace"]))
     assert "fail signing: the keys differ" in found
-    assert "warn dead-letters: 1 record" in found
+    assert "warn dead-letters: 1 record" in found and "workers refused" not in found
     assert re.search("warn workers: .* has refused its --policy file", found)
     assert re.search("fail policy: .*block_after", found)
     monkeypatch.setenv("LOOPWARDEN_TOKEN", "lw_mistyped")

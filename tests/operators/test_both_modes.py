@@ -19,6 +19,7 @@ from loopwarden.policy.loading import parse_policy
 from loopwarden.runtime.clock import now_ms
 from loopwarden.server.backends.kafka_source import KafkaSource
 from tests.alerts.receiver import SECRET, SECRET_PATH
+from tests.operations.watching import complaints
 from tests.operators.deployment import KEY, POLICY
 from tests.server.running import plans
 from tests.support import cli, json_lines, wait_until
@@ -277,6 +278,8 @@ def test_forged_and_moved_events_on_kafka_do_nothing(on_kafka, fleet):
     client.close()
     assert [found["request"] for found in site.waiting(fleet, 2)] == ["q", "later"]
     wait_until(lambda: len(probe.records("dead-letter")) == 3, "three dead letters")
+    found = complaints(site.namespace, kafka=site.kafka)
+    assert "warn signing: workers refused 3 action(s) for their signatures" in found
     assert site.stops(fleet) == []
 
     def archived_so_far():

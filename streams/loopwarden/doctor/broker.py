@@ -16,7 +16,6 @@ from loopwarden.kafka.policy import policy_after
 from loopwarden.kafka.reader import read_whole, tailing
 from loopwarden.kafka.workers import group_status
 from loopwarden.model.errors import LoopwardenError
-from loopwarden.model.signing import KEY_REFUSAL
 from loopwarden.model.times import MINUTE, SECOND, format_duration, format_instant
 from loopwarden.policy.schema import Policy
 from loopwarden.runtime.clock import now_ms
@@ -163,17 +162,17 @@ def _dead_letters(bootstrap: str, namespace: str, records: int) -> Iterator[Diag
         yield Diagnosis("dead-letters", "warn", f"the topic holds {records:,} records", fix)
         return
     with closing(DeadLetters(bootstrap, namespace)) as letters:
-        about_keys = Counter(KEY_REFUSAL in letter.reason for letter in letters.waiting())
+        actions = Counter(letter.is_refused_action for letter in letters.waiting())
         losses = letters.losses()
     for when, what in losses[-MAX_LOSSES_SHOWN:]:
         problem = f"at {format_instant(when // SECOND * SECOND)}: {what}"
         advice = "check what stands and the budgets; this shows for as long as dead letters do"
         yield Diagnosis("losses", "warn", problem, advice)
-    if about_keys:
-        yield Diagnosis("dead-letters", "warn", f"{about_keys.total()} record(s) not judged", fix)
+    if actions:
+        yield Diagnosis("dead-letters", "warn", f"{actions.total()} record(s) not judged", fix)
     else:
         yield Diagnosis("dead-letters", "ok", "there are none")
-    if about_keys[True]:
-        problem = f"workers refused {about_keys[True]} action(s) that their key had not signed"
-        fix = "give servers and workers one key; if they have, a producer tried to act as a person"
+    if actions[True]:
+        problem = f"workers refused {actions[True]} action(s) for their signatures"
+        fix = "give servers and workers one key and clock; or a producer tried to act as a person"
         yield Diagnosis("signing", "warn", problem, fix)

@@ -7,7 +7,7 @@ from loopwarden.kafka.blocking import BlockingClient, blocking
 from loopwarden.kafka.connection import opened
 from loopwarden.kafka.reader import read_whole
 from loopwarden.kafka.records import EventDecoder, ForwardedFrom, Record, arrival_of
-from loopwarden.model.codec import SchemaLookup
+from loopwarden.model.codec import SchemaLookup, decode_event
 from loopwarden.model.errors import BadRecord, LoopwardenError
 from loopwarden.model.event import Event
 from loopwarden.model.signing import PEOPLES_KINDS
@@ -24,6 +24,14 @@ class DeadLetter(NamedTuple):
     """Where it was refused, as topic:partition:offset."""
     reason: str
     record: Record
+
+    @property
+    def is_refused_action(self) -> bool:
+        """A person's event that can be read is refused only for its signature."""
+        try:
+            return decode_event(self.record.value or b"").kind in PEOPLES_KINDS
+        except BadRecord:
+            return False
 
 
 class DeadLetters(BlockingClient):

@@ -14,8 +14,6 @@ MAX_SIGNATURE_AGE = 5 * MINUTE
 """A run drops a repeat by its id, but doesn't remember ids for ever."""
 SIGNATURE_FIELD = "signature"
 NO_KEY = "none"
-KEY_REFUSAL = "signing key"
-"""In the reason of each event that is refused for its key. Stored dead letters have only that."""
 _KEY_ID_LENGTH = 8
 
 
@@ -59,14 +57,12 @@ class Signer:
         stamp = given.removeprefix("v1,").partition(",")[0]
         if not (given.isascii() and stamp.isdigit() and len(stamp) < 16):
             raise BadRecord(
-                f"a {KEY_REFUSAL} is set, and this {event.kind} event is not signed; "
+                f"a signing key is set, and this {event.kind} event is not signed; "
                 "people act through a server that has the key"
             )
         valid = (self._signature(key, event, int(stamp)) for key in self._keys)
         if not any(hmac.compare_digest(given, signature) for signature in valid):
-            raise BadRecord(
-                f"its signature was made for another event or with another {KEY_REFUSAL}"
-            )
+            raise BadRecord("its signature was made for another event or with another signing key")
         if abs(arrival - int(stamp)) > MAX_SIGNATURE_AGE:
             raise BadRecord("it was signed over 5 min from its arrival: a replay, or a wrong clock")
 
