@@ -176,6 +176,32 @@ def test_it_goes_on_if_the_run_has_made_progress_elsewhere(make_guard, server, m
     agent.check_model_call()
     assert not (agent.awaits_kill() or agent.killed)
 
+    # The kill that came to nothing doesn't hide the next loop.
+    monkeypatch.setattr(health, "SEND_SECONDS", 0.25)
+    monkeypatch.setattr(health, "TAKEOVER_SECONDS", 0.5)
+    with frozen(server.process):
+        fail(agent, 5, {"q": "C-5000"})
+        assert agent.awaits_kill() or agent.killed
+        with pytest.raises(Killed):
+            agent.check_model_call()
+
+
+def test_an_event_that_arrived_late_is_not_taken_for_judged():
+    pipeline = health.PipelineHealth()
+    pipeline.take_delivery(since=10_000, now=18_000)
+    pipeline.take_lag(Lag(4000, 0), sent_until=20_000)
+    assert pipeline.judged_until == 10_000
+    pipeline.take_lag(Lag(4000, 0), sent_until=24_000)
+    assert pipeline.judged_until == 19_000
+
+
+def test_a_checkpoint_that_was_read_a_while_ago_is_that_much_older(monkeypatch):
+    clock = iter([50_000, 58_000])
+    monkeypatch.setattr("loopwarden.client.kafka.now_ms", lambda: next(clock))
+    with closing(KafkaClient("127.0.0.1:1")) as client:
+        client.workers_silence, client.last_checkpoint = lambda: 0, lambda: 47_000
+        assert [client.lag().behind for _ in range(2)] == [3000, 11_000]
+
 
 @pytest.mark.parametrize(
     ("lag", "expected"),

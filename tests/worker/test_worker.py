@@ -189,10 +189,10 @@ def test_a_new_policy_takes_effect_and_a_bad_one_does_not(worker, probe, client)
 
 
 def test_a_client_sees_that_workers_keep_up(kafka, client):
-    wait_until(lambda: client.workers_behind() is not None, "the first checkpoints")
-    assert client.workers_behind() < 60_000
+    wait_until(lambda: client.last_checkpoint() is not None, "the first checkpoints")
+    assert client.lag().behind < 60_000
     with closing(KafkaClient(kafka, new_namespace())) as unattended:
-        assert unattended.workers_behind() is None
+        assert unattended.last_checkpoint() is None
 
 
 def test_nothing_that_a_worker_derives_from_a_record_holds_its_key(probe):

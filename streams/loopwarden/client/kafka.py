@@ -49,6 +49,10 @@ MAX_EVENTS_IN_FLIGHT = 2000
 RECHECK_COMMITS_SECONDS = 10.0
 
 
+def age_of(checkpoint: int | None) -> int | None:
+    return None if checkpoint is None else max(0, now_ms() - checkpoint)
+
+
 class KafkaClient(BlockingClient):
     """Connects on first use, and creates the topics that are missing."""
 
@@ -60,7 +64,7 @@ class KafkaClient(BlockingClient):
         self._admin: Any = None
         self._asking = asyncio.Lock()
         self._ticks = TickWatcher(self._connection, self._topics)
-        self._behind: int | None = None
+        self._checkpoint: int | None = None
         self._recheck_commits = 0.0
 
     def send(self, events: Sequence[Event]) -> None:
@@ -131,26 +135,26 @@ class KafkaClient(BlockingClient):
     def lag(self) -> Lag:
         if (silence := self.workers_silence()) is not None:
             if time.monotonic() < self._recheck_commits:
-                return Lag(self._behind, silence)
+                return Lag(age_of(self._checkpoint), silence)
             try:
-                self._behind = self.workers_behind()
-                has_worker = self._behind is not None or self._recheck_commits > 0
+                self._checkpoint = self.last_checkpoint()
+                has_worker = self._checkpoint is not None or self._recheck_commits > 0
             except Refused:  # An agent's ACLs don't cover the workers' group.
-                self._behind, has_worker = None, True
+                self._checkpoint, has_worker = None, True
             # The first look at the ticks proves nothing. Later ones know better than the group.
             if has_worker:
                 self._recheck_commits = time.monotonic() + RECHECK_COMMITS_SECONDS
-                return Lag(self._behind, silence)
+                return Lag(age_of(self._checkpoint), silence)
         raise Unreachable("no worker is running; start `loopwarden worker`")
 
     @blocking
-    async def workers_behind(self) -> int | None:
-        """The age in ms of the oldest checkpoint. None while a partition has no worker."""
+    async def last_checkpoint(self) -> int | None:
+        """The time of the slowest partition's. None while a partition has no worker."""
         async with self._connection.deadline():
             await self._create_topics()
         async with self._kept_admin() as admin:
             workers, oldest = await group_status(admin, self._topics, self._partitions)
-        return max(0, now_ms() - oldest) if workers and oldest is not None else None
+        return oldest if workers else None
 
     @blocking
     async def workers_silence(self) -> int | None:

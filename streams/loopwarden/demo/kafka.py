@@ -44,7 +44,7 @@ async def _delete_topics(bootstrap: str, namespace: str) -> None:
 
 def has_workers(bootstrap: str, namespace: str) -> bool:
     with closing(KafkaClient(bootstrap, namespace)) as client:
-        return client.workers_behind() is not None
+        return client.last_checkpoint() is not None
 
 
 @contextmanager

@@ -24,6 +24,8 @@ class PipelineHealth:
         """The same, taking an unknown lag of the workers to be zero."""
         self._reported: str | None = None
         self._last_healthy = 0.0
+        self._late_since = self._late_until = 0
+        """The oldest event that was slow to arrive, and when the last such arrived."""
 
     @property
     def problem(self) -> str | None:
@@ -43,6 +45,11 @@ class PipelineHealth:
             self._last_healthy = self.clock
         self.clock += TICK_SECONDS
 
+    def take_delivery(self, since: int, now: int) -> None:
+        """A lag counts from an event's arrival, which may be long after its own time."""
+        if now - since > SECOND:
+            self._late_since, self._late_until = self._late_since or since, now
+
     def take_lag(self, lag: Lag, sent_until: int) -> None:
         if lag.silent > MAX_WORKER_SILENCE:
             self._reported = "a worker has fallen silent"
@@ -50,11 +57,11 @@ class PipelineHealth:
             self._reported = f"the workers are {format_duration(lag.behind)} behind"
         else:
             self._reported = None
-            unjudged = max(lag.behind or 0, lag.silent)
-            self.probably_judged_until = sent_until - unjudged - SECOND  # Verdicts travel.
-            self.judged_until = self.probably_judged_until - (
-                MAX_WORKER_LAG if lag.behind is None else 0
-            )
+            judged = sent_until - max(lag.behind or 0, lag.silent) - SECOND  # Verdicts travel.
+            if judged > self._late_until:
+                self._late_since = 0
+            self.probably_judged_until = judged = min(judged, self._late_since or judged)
+            self.judged_until = judged - (MAX_WORKER_LAG if lag.behind is None else 0)
 
     def take_failure(self, cause: str) -> None:
         self._reported = cause

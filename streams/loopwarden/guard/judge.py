@@ -267,7 +267,18 @@ class LocalJudge:
             # A guard that isn't listening can't tell a verdict's absence from its loss.
             if verdict.ts >= self.health.probably_judged_until or not self.following:
                 break
-            del self._deferred[verdict.id]
+            self._deferred.pop(verdict.id, None)
+            if self._is_overruled_kill(verdict):
+                # While the engine holds a kill it finds no other, and an outage would hide a loop.
+                lift = to_lift(verdict, now_ms(), "", "The pipeline has seen progress.")
+                for own in self.engine.forgive(self.fleet, verdict, lift, lift.ts):
+                    self._take_own(own)
+
+    def _is_overruled_kill(self, verdict: Verdict) -> bool:
+        if verdict.action != "kill" or not verdict.run or traits_of(verdict).is_budget:
+            return False
+        standing = self._standing.matching(now_ms(), self.fleet, verdict.run)
+        return not any(v.action == "kill" and v.agent in (None, verdict.agent) for v in standing)
 
     def _take_event(self, event: Event, now: int, send: bool) -> None:
         event.ts = now

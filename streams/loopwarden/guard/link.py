@@ -80,6 +80,7 @@ class PipelineLink:
                 health.sending_since = health.clock
                 lost = self._deliver(events)
                 health.sending_since = None
+                health.take_delivery(batch[0].ts or now_ms(), now_ms())
                 self._buffer.settle(lost)
                 if len(batch) < MAX_BATCH:
                     self._closed.wait(LINGER_SECONDS)

@@ -10,7 +10,7 @@ from typing import TypeVar
 
 from loopwarden.archive.store import Archive
 from loopwarden.client import CAUGHT_UP, News
-from loopwarden.client.kafka import KafkaClient
+from loopwarden.client.kafka import KafkaClient, age_of
 from loopwarden.client.replica import Outage, reconnecting
 from loopwarden.kafka.connection import Connection
 from loopwarden.kafka.feed import KafkaFeed
@@ -59,7 +59,7 @@ class KafkaBackend:
         self._closed = threading.Event()
         self._caught_up = threading.Event()
         self._outage: str | None = None
-        self._behind: int | None = None
+        self._checkpoint: int | None = None
         self._silence: int | None = None
         self._deleted: list[str] = []
         self._worker_problem: str | None = "the workers have not been checked yet"
@@ -143,7 +143,7 @@ class KafkaBackend:
 
     def gauges(self) -> dict[str, float]:
         gauges: dict[str, float] = {}
-        if (behind := self._behind) is not None:
+        if (behind := age_of(self._checkpoint)) is not None:
             gauges["worker_lag_seconds"] = behind / SECOND
         if (silence := self._silence) is not None:
             gauges["worker_silence_seconds"] = silence / SECOND
@@ -236,10 +236,10 @@ class KafkaBackend:
         while not self._closed.is_set():
             try:
                 self._silence = self._client.workers_silence()
-                self._behind = self._client.workers_behind()
-                self._worker_problem = self._deletion() or _worker_problem(self._behind)
+                self._checkpoint = self._client.last_checkpoint()
+                self._worker_problem = self._deletion() or _worker_problem(age_of(self._checkpoint))
             except LoopwardenError as error:
-                self._behind, self._worker_problem = None, str(error)
+                self._checkpoint, self._worker_problem = None, str(error)
             self._closed.wait(POLL_SECONDS)
 
 
