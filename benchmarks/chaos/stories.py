@@ -40,6 +40,12 @@ def beginning_afresh(script):
     script.look_up(LEAD)
 
 
+def repeating_plans(script):
+    """An outage may hold the producer up in one loop. With no times, that pause is a wait."""
+    for _ in range(2):
+        loops.repeated_plan(script)
+
+
 def slow_deadlock(script):
     script.deserves("mutual_wait", "kill")
     script.think(LEAD)
@@ -55,7 +61,7 @@ def five_failures(script):
 
 _LIVE = (
     *(healthy.paging, healthy.taking_turns, healthy.asking_another_run, healthy.ordered_locks),
-    *(loops.repeated_plan, faults.deadlock, faults.deadlock_across_runs, beginning_afresh),
+    *(repeating_plans, faults.deadlock, faults.deadlock_across_runs, beginning_afresh),
 )
 
 
