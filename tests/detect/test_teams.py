@@ -170,3 +170,11 @@ def test_one_call_failing_in_five_runs_in_a_row():
     nightly = [fail(run=f"night{n}") for n in range(6)]
     assert outline(judge(nightly, gap=86_400)) == ["warn e5"]
     assert judge([*nightly[:3], call(run="lucky"), *nightly[3:]], gap=86_400) == []
+
+
+def test_failing_tests_in_many_runs_are_no_storm():
+    def run_tests(run, failing):
+        call = {"tool": "shell", "args": {"command": f"pytest tests/part_{run}"}}
+        return {"kind": "tool_call", "run": f"r{run}", "error": f"{failing} failed", **call}
+
+    assert judge([run_tests(run, failing) for failing in (2, 1) for run in range(15)], gap=1) == []

@@ -2,6 +2,7 @@
 
 import msgspec
 
+from loopwarden.detect.analysis import reading
 from loopwarden.detect.digest import UNKNOWN, fingerprint
 from loopwarden.detect.findings import MAX_EVIDENCE, Finding, allowed, during, in_shadow, quote
 from loopwarden.detect.fleets import FleetRow, Fleets
@@ -50,7 +51,8 @@ def judge(run: LiveRun, step: Step) -> None:
     event = step.event
     if not step.judged or not event.tool or event.status == "refused":
         return
-    failed = step.nature is Nature.FAILED
+    # A tool that reports a failing test has worked.
+    failed = step.nature is Nature.FAILED and not reading(event, step.digest).fails_test
     failure, error = (step.digest.shape, quote(event.error)) if failed else (0, None)
     if failure or not failed:
         origin = run.origin(step.agent, step.id)
