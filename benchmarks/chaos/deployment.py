@@ -15,10 +15,10 @@ import httpx
 from benchmarks.chaos import agents, checks, stories
 from benchmarks.chaos.traffic import PATIENCE_SECONDS, Feed, Listener, insist
 from loopwarden.client.http import HttpClient
+from loopwarden.model.clock import now_ms
 from loopwarden.model.event import Event
 from loopwarden.model.money import NANOS_PER_USD
 from loopwarden.policy.loading import parse_policy
-from loopwarden.runtime.clock import now_ms
 from tests import spenders
 from tests.server.running import Process
 from tests.support import wait_until

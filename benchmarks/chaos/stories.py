@@ -4,8 +4,8 @@ import threading
 from dataclasses import dataclass
 from random import Random
 
+from loopwarden.model.clock import now_ms
 from loopwarden.model.times import DAY, HOUR, MINUTE
-from loopwarden.runtime.clock import now_ms
 from tests import simulation, spenders
 from tests.simulation import faults, healthy, loops
 from tests.simulation.healthy import LEAD

@@ -21,8 +21,8 @@ from loopwarden.adapters._invocation import Invocation
 from loopwarden.adapters.langchain import _graph, guarded
 from loopwarden.guard.admission import Admission
 from loopwarden.guard.scope import AgentScope
+from loopwarden.model.clock import monotonic_ms
 from loopwarden.model.event import Event
-from loopwarden.runtime.clock import monotonic_ms
 from tests.adapters.script import Hang, Watched
 from tests.adapters.teams import BUILDS, TASK, Routed, Work, by_edges, calling, model_of, supervisor
 

@@ -14,9 +14,9 @@ import openai
 import pytest
 import uvicorn
 
+from loopwarden.model.clock import now_ms
 from loopwarden.model.verdict import Verdict
 from loopwarden.policy.prices import charge
-from loopwarden.runtime.clock import now_ms
 from tests.adapters import loops
 from tests.adapters.loops import CLAUDE, GPT, PRICES
 from tests.adapters.provider import provider, work

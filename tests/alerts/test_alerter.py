@@ -6,12 +6,12 @@ from contextlib import closing
 import pytest
 from standardwebhooks import WebhookVerificationError
 
+from loopwarden.model.clock import now_ms
 from loopwarden.model.erasure import ERASED, erased
 from loopwarden.model.errors import LoopwardenError
 from loopwarden.model.jsontext import loads, to_text
 from loopwarden.model.times import DAY, HOUR
 from loopwarden.model.verdict import Evidence, Verdict
-from loopwarden.runtime.clock import now_ms
 from loopwarden.server.alerts import outbox, sender
 from loopwarden.server.alerts.alerter import Alerter
 from loopwarden.server.alerts.message import Alert, incident_alert

@@ -2,12 +2,12 @@
 
 from loopwarden.archive.quoting import literal, names
 from loopwarden.archive.rows import EVENT_COLUMNS, read_event
+from loopwarden.model.clock import now_ms
 from loopwarden.model.parse import parse_event
 from loopwarden.model.times import DAY, HOUR, MINUTE, SECOND
 from loopwarden.model.verdict import Evidence, Verdict
 from loopwarden.policy.accounts import charged
 from loopwarden.policy.loading import parse_policy
-from loopwarden.runtime.clock import now_ms
 
 NOW = now_ms() // SECOND * SECOND
 POLICY = parse_policy("""

@@ -18,6 +18,7 @@ from loopwarden.archive.run_list import list_runs
 from loopwarden.detect import Digest, Engine, RunStage, admit, decode_notes, note_records
 from loopwarden.kafka.records import approval_record
 from loopwarden.model.approval_book import ApprovalBook
+from loopwarden.model.clock import now_ms
 from loopwarden.model.codec import decode_event, decode_verdict, encode_event, encode_verdict
 from loopwarden.model.errors import BadRecord
 from loopwarden.model.event import KINDS, Event
@@ -25,7 +26,6 @@ from loopwarden.model.parse import NAME_FIELDS
 from loopwarden.model.times import DAY, LAST_INSTANT
 from loopwarden.policy.accounts import charged
 from loopwarden.policy.loading import parse_policy
-from loopwarden.runtime.clock import now_ms
 from tests.archive.opening import open_archive
 
 EXAMPLES = int(os.environ.get("LOOPWARDEN_TEST_EXAMPLES", 40))

@@ -7,13 +7,13 @@ from msgspec.structs import replace
 from loopwarden.archive.incidents import group_incidents
 from loopwarden.archive.retention import Retention
 from loopwarden.archive.store import read_archive
+from loopwarden.model.clock import now_ms
 from loopwarden.model.errors import LoopwardenError
 from loopwarden.model.event import Event
 from loopwarden.model.lifts import to_lift
 from loopwarden.model.standing import Standing
 from loopwarden.model.times import DAY
 from loopwarden.model.verdict import Evidence
-from loopwarden.runtime.clock import now_ms
 from tests.archive.conftest import fresh_archive
 from tests.archive.opening import open_archive
 from tests.archive.samples import HOSTILE, NOW, POLICY, VERDICTS, logged, run_events, verdict

@@ -7,9 +7,9 @@ import pytest
 
 from loopwarden.archive.store import Archive
 from loopwarden.detect.admission import seal
+from loopwarden.model.clock import now_ms
 from loopwarden.model.parse import parse_event
 from loopwarden.model.times import parse_instant
-from loopwarden.runtime.clock import now_ms
 from tests.console.test_pages import page_of, serving, words
 from tests.server.running import plans, spending
 from tests.support import wait_until

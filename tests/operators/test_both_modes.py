@@ -11,12 +11,12 @@ from loopwarden.client.kafka import KafkaClient
 from loopwarden.kafka.feed import KafkaFeed
 from loopwarden.kafka.records import EventDecoder
 from loopwarden.model.approval import Approval
+from loopwarden.model.clock import now_ms
 from loopwarden.model.event import Event
 from loopwarden.model.jsontext import to_text
 from loopwarden.model.signing import Signer
 from loopwarden.model.times import HOUR, format_instant, parse_instant
 from loopwarden.policy.loading import parse_policy
-from loopwarden.runtime.clock import now_ms
 from loopwarden.server.backends.kafka_source import KafkaSource
 from tests.alerts.receiver import SECRET, SECRET_PATH
 from tests.operations.watching import complaints

@@ -5,11 +5,11 @@ import json
 from contextlib import closing
 
 from loopwarden.detect import Engine
+from loopwarden.model.clock import now_ms
 from loopwarden.model.event import Event
 from loopwarden.model.times import HOUR
 from loopwarden.policy.loading import parse_policy
 from loopwarden.policy.schema import ManualShadow
-from loopwarden.runtime.clock import now_ms
 from loopwarden.server.embedded.store import EventLog
 from loopwarden.server.options import Options
 from loopwarden.server.running import Server

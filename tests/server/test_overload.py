@@ -7,8 +7,8 @@ from contextlib import contextmanager
 import httpx
 import pytest
 
+from loopwarden.model.clock import now_ms
 from loopwarden.model.verdict import Verdict
-from loopwarden.runtime.clock import now_ms
 from loopwarden.server import bodies, intake, stream
 from loopwarden.server.bodies import Shares
 from loopwarden.server.options import Options

@@ -6,9 +6,9 @@ import pytest
 from confluent_kafka import Producer
 
 from loopwarden.client.kafka import KafkaClient
+from loopwarden.model.clock import now_ms
 from loopwarden.policy.loading import parse_policy
 from loopwarden.policy.schema import ManualShadow
-from loopwarden.runtime.clock import now_ms
 from loopwarden.server.options import Options
 from loopwarden.server.running import Server
 from tests.operations.watching import address_in, complaints, reading, scrape

@@ -13,11 +13,11 @@ from typing import Any, Protocol
 from loopwarden.archive.database import describe
 from loopwarden.archive.store import MAX_INSERT_EVENTS, Archive
 from loopwarden.archive.waste import WasteMarker
+from loopwarden.model.clock import now_ms
 from loopwarden.model.event import ArchivedEvent
 from loopwarden.model.verdict import Verdict
 from loopwarden.policy.schema import Policy
 from loopwarden.runtime.backoff import Backoff
-from loopwarden.runtime.clock import now_ms
 
 FEW_EVENTS = 100
 GATHER_SECONDS = 0.5

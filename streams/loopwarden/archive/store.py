@@ -29,12 +29,12 @@ from loopwarden.archive.retention import Retention, apply_retention, erase_text
 from loopwarden.archive.rows import select_verdicts
 from loopwarden.archive.runs import last_arrival
 from loopwarden.archive.writer import ArchiveWriter
+from loopwarden.model.clock import now_ms
 from loopwarden.model.errors import LoopwardenError
 from loopwarden.model.event import ArchivedEvent
 from loopwarden.model.verdict import Verdict
 from loopwarden.policy.loading import parse_policy
 from loopwarden.policy.schema import Policy
-from loopwarden.runtime.clock import now_ms
 
 FOLDER = "archive"
 MAX_INSERT_EVENTS = 10_000

@@ -21,6 +21,7 @@ from loopwarden.client import CAUGHT_UP, Lag, News
 from loopwarden.client.addresses import is_loopback, without_secrets
 from loopwarden.client.admitting import admitted
 from loopwarden.model.approval import Approval
+from loopwarden.model.clock import now_ms
 from loopwarden.model.errors import LoopwardenError, Refused, Unreachable
 from loopwarden.model.event import Event
 from loopwarden.model.jsontext import loads, to_text
@@ -31,7 +32,6 @@ from loopwarden.policy.loading import parse_policy
 from loopwarden.policy.manual_shadows import shadow_from_json, with_shadows
 from loopwarden.policy.schema import Policy
 from loopwarden.runtime.backoff import Backoff
-from loopwarden.runtime.clock import now_ms
 from loopwarden.wire.loose import object_in
 
 if TYPE_CHECKING:

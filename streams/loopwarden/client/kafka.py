@@ -35,6 +35,7 @@ from loopwarden.model.actions import Action
 from loopwarden.model.approval import Approval
 from loopwarden.model.approval_book import MAX_SETTLED, concerns
 from loopwarden.model.bounded import Recent
+from loopwarden.model.clock import now_ms
 from loopwarden.model.codec import encode_event
 from loopwarden.model.erasure import is_erased
 from loopwarden.model.errors import Refused, Unreachable
@@ -43,7 +44,6 @@ from loopwarden.model.standing import Standing, applies
 from loopwarden.policy.history import Published
 from loopwarden.policy.names import SeenNames
 from loopwarden.policy.schema import ManualShadow, Policy
-from loopwarden.runtime.clock import now_ms
 
 MAX_EVENTS_IN_FLIGHT = 2000
 RECHECK_COMMITS_SECONDS = 10.0

@@ -5,11 +5,11 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 from loopwarden.client import CAUGHT_UP, News
+from loopwarden.model.clock import now_ms
 from loopwarden.model.lifts import to_lift
 from loopwarden.model.standing import Standing
 from loopwarden.model.verdict import Verdict
 from loopwarden.runtime.backoff import Backoff
-from loopwarden.runtime.clock import now_ms
 
 Follow = Callable[[], Iterable[News]]
 """Opens one connection: `Client.follow`, with its arguments bound."""

@@ -15,10 +15,10 @@ from loopwarden.kafka.dead_letters import DeadLetters
 from loopwarden.kafka.policy import policy_after
 from loopwarden.kafka.reader import read_whole, tailing
 from loopwarden.kafka.workers import group_status
+from loopwarden.model.clock import now_ms
 from loopwarden.model.errors import LoopwardenError
 from loopwarden.model.times import MINUTE, SECOND, format_duration, format_instant
 from loopwarden.policy.schema import Policy
-from loopwarden.runtime.clock import now_ms
 from loopwarden.worker.topics import backup_topics, own_topics
 
 MAX_CHECKPOINT_AGE = MINUTE

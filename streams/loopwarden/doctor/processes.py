@@ -11,9 +11,9 @@ import httpx
 from loopwarden.client.addresses import is_loopback, without_secrets
 from loopwarden.client.http import HttpClient, httpx_settings, read_token
 from loopwarden.doctor.diagnosis import Diagnosis, Observed, clock_finding
+from loopwarden.model.clock import now_ms
 from loopwarden.model.errors import LoopwardenError
 from loopwarden.model.times import SECOND
-from loopwarden.runtime.clock import now_ms
 
 TIMEOUT_SECONDS = 5.0
 

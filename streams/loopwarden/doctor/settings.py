@@ -4,13 +4,13 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from loopwarden.doctor.diagnosis import Diagnosis, Observed
+from loopwarden.model.clock import now_ms
 from loopwarden.model.errors import BadPolicy
 from loopwarden.model.signing import NO_KEY, Signer
 from loopwarden.policy.description import describe_budget
 from loopwarden.policy.loading import load_policy
 from loopwarden.policy.manual_shadows import active_shadows, describe_shadow
 from loopwarden.policy.schema import Policy
-from loopwarden.runtime.clock import now_ms
 
 
 def check_policy(path: Path | None, observed: Observed) -> Iterator[Diagnosis]:

@@ -10,11 +10,11 @@ from loopwarden.guard.calls import ToolCall
 from loopwarden.guard.errors import Blocked, Killed
 from loopwarden.guard.run import Agent
 from loopwarden.guard.values import as_text
+from loopwarden.model.clock import now_ms
 from loopwarden.model.event import USER, Event
 from loopwarden.model.standing import ends_at
 from loopwarden.model.times import DAY
 from loopwarden.model.traits import traits_of
-from loopwarden.runtime.clock import now_ms
 from loopwarden.wire.clients import ClientHints, plain_args, plain_result
 from loopwarden.wire.history import Round, digest, paired
 from loopwarden.wire.loose import Fields

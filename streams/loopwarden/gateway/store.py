@@ -13,9 +13,9 @@ from typing import NamedTuple
 import msgspec
 
 from loopwarden.gateway.faults import Faults
+from loopwarden.model.clock import now_ms
 from loopwarden.model.jsontext import dumps, loads
 from loopwarden.model.times import DAY
-from loopwarden.runtime.clock import now_ms
 from loopwarden.runtime.sqlite import IN_MEMORY, SqliteFile
 from loopwarden.runtime.tokens import hashed
 from loopwarden.wire.history import digest

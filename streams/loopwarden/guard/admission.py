@@ -9,8 +9,8 @@ from loopwarden.detect import Call, Denial, Finding, Spender, shortfall, unlease
 from loopwarden.guard.judge import LocalJudge
 from loopwarden.guard.local_run import LocalRun
 from loopwarden.guard.runtime import Runtime
+from loopwarden.model.clock import monotonic_ms
 from loopwarden.model.verdict import Verdict
-from loopwarden.runtime.clock import monotonic_ms
 
 SHORTEST_PAUSE_SECONDS = 0.002
 LONGEST_PAUSE_SECONDS = 0.05

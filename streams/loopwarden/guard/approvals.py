@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 
 from loopwarden.guard.judge import LocalJudge, log
 from loopwarden.model.approval import PERSON, Approval
+from loopwarden.model.clock import now_ms
 from loopwarden.model.event import Event
 from loopwarden.model.jsontext import from_text, to_text
 from loopwarden.model.times import SECOND, format_duration
-from loopwarden.runtime.clock import now_ms
 
 POLL_SECONDS = 0.05
 CONFIRM_SECONDS = 5.0

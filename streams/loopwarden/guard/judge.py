@@ -22,6 +22,7 @@ from loopwarden.guard.local_run import LocalRun
 from loopwarden.guard.privacy import Privacy
 from loopwarden.guard.send_buffer import SendBuffer
 from loopwarden.model.bounded import trim
+from loopwarden.model.clock import monotonic_ms, now_ms
 from loopwarden.model.event import Event
 from loopwarden.model.lifts import to_lift
 from loopwarden.model.standing import Standing, stands_at
@@ -30,7 +31,6 @@ from loopwarden.model.traits import traits_of
 from loopwarden.model.verdict import ADVISORY, Verdict
 from loopwarden.policy.adapted import for_one_process
 from loopwarden.policy.schema import Policy, Settings
-from loopwarden.runtime.clock import monotonic_ms, now_ms
 
 log = logging.getLogger("loopwarden.guard")
 T = TypeVar("T")

@@ -6,10 +6,10 @@ from functools import partial
 from loopwarden.client import CAUGHT_UP, Client
 from loopwarden.client.replica import Outage, reconnecting
 from loopwarden.guard.judge import LocalJudge, log
+from loopwarden.model.clock import monotonic_ms, now_ms
 from loopwarden.model.errors import cause_of
 from loopwarden.model.lease import Grant
 from loopwarden.runtime.backoff import Backoff
-from loopwarden.runtime.clock import monotonic_ms, now_ms
 
 POLL_SECONDS = 0.25
 LINGER_SECONDS = 0.002

@@ -10,6 +10,7 @@ from loopwarden.guard.judge import LocalJudge, log
 from loopwarden.guard.lease_link import LeaseLink
 from loopwarden.guard.send_buffer import MAX_BATCH, SendBuffer
 from loopwarden.model.approval import Approval
+from loopwarden.model.clock import now_ms
 from loopwarden.model.errors import Refused, cause_of
 from loopwarden.model.event import Event
 from loopwarden.model.money import format_usd
@@ -17,7 +18,6 @@ from loopwarden.model.sequence import Sequencer
 from loopwarden.model.verdict import Verdict
 from loopwarden.policy.schema import Policy
 from loopwarden.runtime.backoff import Backoff
-from loopwarden.runtime.clock import now_ms
 
 LINGER_SECONDS = 0.02
 PROBE_EVERY_SECONDS = 5.0

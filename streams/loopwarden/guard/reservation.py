@@ -7,6 +7,7 @@ from loopwarden.detect import shortfall
 from loopwarden.guard.admission import Admission
 from loopwarden.guard.calls import ModelCall
 from loopwarden.guard.scope import AgentScope
+from loopwarden.model.clock import monotonic_ms
 from loopwarden.model.event import Event
 from loopwarden.model.metering import Meter
 from loopwarden.model.money import to_nanos
@@ -14,7 +15,6 @@ from loopwarden.model.times import SECOND
 from loopwarden.model.usage import Fields
 from loopwarden.model.verdict import Verdict
 from loopwarden.policy.prices import charge, is_priced_by_policy
-from loopwarden.runtime.clock import monotonic_ms
 
 MAX_BUDGET_WAIT = 3 * SECOND
 """With other processes, whose calls in flight can't be told from their spend."""

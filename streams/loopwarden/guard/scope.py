@@ -13,13 +13,13 @@ from loopwarden.guard.local_run import MAX_REMEMBERED, LocalRun
 from loopwarden.guard.report import Totals
 from loopwarden.guard.runtime import Runtime
 from loopwarden.model.bounded import trim
+from loopwarden.model.clock import monotonic_ms, now_ms
 from loopwarden.model.coverage import Act, covers, names
 from loopwarden.model.event import Event
 from loopwarden.model.lease import LEASES
 from loopwarden.model.standing import stands_at
 from loopwarden.model.verdict import Verdict
 from loopwarden.policy.prices import charge
-from loopwarden.runtime.clock import monotonic_ms, now_ms
 from loopwarden.wire.senders import HARNESS
 
 

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from loopwarden.hook.store import HookStore, default_folder
+from loopwarden.model.clock import now_ms
 from loopwarden.model.errors import LoopwardenError
-from loopwarden.runtime.clock import now_ms
 
 _FLAGS = ("--policy", "--data")
 _BEFORE_WORK = ("UserPromptSubmit", "PreToolUse")

@@ -11,13 +11,13 @@ from aiokafka.partitioner import murmur2
 
 from loopwarden.model.approval import Approval
 from loopwarden.model.approval_book import KEEP_SETTLED
+from loopwarden.model.clock import now_ms
 from loopwarden.model.codec import SchemaLookup, decode_event, decode_verdict
 from loopwarden.model.errors import BadRecord
 from loopwarden.model.event import Event, position_id
 from loopwarden.model.lease import Grant, decode_grant, is_claim
 from loopwarden.model.signing import Signer
 from loopwarden.model.verdict import Verdict
-from loopwarden.runtime.clock import now_ms
 
 log = logging.getLogger(__name__)
 

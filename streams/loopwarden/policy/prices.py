@@ -1,10 +1,10 @@
 """What an event is charged: its own cost, else the policy's prices, else genai-prices."""
 
-import time
 from decimal import Decimal
 from functools import lru_cache
 from typing import Literal
 
+from loopwarden.model.clock import now_ms
 from loopwarden.model.event import ESTIMATED, Event
 from loopwarden.model.money import MAX_COST_USD, NANOS_PER_USD, to_nanos
 from loopwarden.model.times import DAY, HOUR, MINUTE, to_datetime
@@ -78,7 +78,7 @@ def _rates(
 
 
 def _todays_peak() -> int:
-    return int(time.time() * 1000) // DAY * DAY + _PEAK_HOUR
+    return now_ms() // DAY * DAY + _PEAK_HOUR
 
 
 @lru_cache(maxsize=MAX_CACHED_MODELS)

@@ -8,6 +8,7 @@ from typing import Protocol
 from loopwarden.model.approval import Approval
 from loopwarden.model.approval_book import ApprovalBook, concerns
 from loopwarden.model.bounded import Recent
+from loopwarden.model.clock import now_ms
 from loopwarden.model.erasure import Runs, is_erased, may_quote
 from loopwarden.model.errors import HttpError, Unreachable
 from loopwarden.model.lease import Grant
@@ -16,7 +17,6 @@ from loopwarden.model.times import HOUR
 from loopwarden.model.verdict import Verdict
 from loopwarden.policy.loading import parse_policy
 from loopwarden.policy.schema import Policy
-from loopwarden.runtime.clock import now_ms
 from loopwarden.server.alerts.alerter import Alerter
 
 MAX_READERS = 10_000

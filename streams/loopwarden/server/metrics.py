@@ -10,9 +10,9 @@ from prometheus_client.registry import Collector
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from loopwarden.ingest.otlp import SIGNALS
+from loopwarden.model.clock import now_ms
 from loopwarden.model.errors import Unreachable
 from loopwarden.policy.manual_shadows import active_shadows
-from loopwarden.runtime.clock import now_ms
 from loopwarden.runtime.metrics import (
     counter,
     gauge,

@@ -10,13 +10,13 @@ import msgspec
 from loopwarden.detect import admit
 from loopwarden.ingest.items import Item, Unreadable
 from loopwarden.ingest.jsonstream import JsonStream
+from loopwarden.model.clock import now_ms
 from loopwarden.model.errors import BadRecord, HttpError
 from loopwarden.model.event import Event
 from loopwarden.model.parse import parse_event
 from loopwarden.model.sequence import number_long_runs
 from loopwarden.model.signing import PEOPLES_KINDS, Signer
 from loopwarden.model.text import decode_stream
-from loopwarden.runtime.clock import now_ms
 from loopwarden.server.access.callers import Caller, Forbidden, check_sender
 from loopwarden.server.bodies import SMALL_BODY_BYTES
 

@@ -12,9 +12,9 @@ import uvicorn
 from loopwarden.archive.announcement import announce_server
 from loopwarden.client.addresses import is_loopback
 from loopwarden.model.actions import NewPolicy
+from loopwarden.model.clock import now_ms
 from loopwarden.model.errors import LoopwardenError, quoted
 from loopwarden.policy.schema import Policy
-from loopwarden.runtime.clock import now_ms
 from loopwarden.runtime.listening import listen_on, url_of
 from loopwarden.runtime.reload import reloading
 from loopwarden.runtime.tls import server_context

@@ -20,10 +20,10 @@ from loopwarden.kafka.policy import is_manual_shadow, policy_of
 from loopwarden.kafka.reader import LASTING_POLL_MS, read_whole, tailing
 from loopwarden.kafka.records import Record, answer_of, approval_of, verdict_of
 from loopwarden.kafka.topics import MAX_RECORD_BYTES
+from loopwarden.model.clock import now_ms
 from loopwarden.model.errors import Unreachable
 from loopwarden.model.standing import stands_at
 from loopwarden.policy.schema import Policy
-from loopwarden.runtime.clock import now_ms
 from loopwarden.worker.context import WorkerContext
 from loopwarden.worker.topics import backup_topics, own_topics, prepare_topics, state_is_void
 

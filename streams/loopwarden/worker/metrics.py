@@ -11,12 +11,12 @@ from prometheus_client.registry import Collector
 
 from loopwarden.detect import decode_notes
 from loopwarden.kafka.records import TICK_KEY, Record, arrival_of
+from loopwarden.model.clock import now_ms
 from loopwarden.model.errors import LoopwardenError
 from loopwarden.model.signing import Signer
 from loopwarden.model.times import SECOND
 from loopwarden.model.verdict import Verdict
 from loopwarden.policy.schema import Policy
-from loopwarden.runtime.clock import now_ms
 from loopwarden.runtime.metrics import (
     counter,
     gauge,

@@ -35,12 +35,12 @@ from loopwarden.kafka.records import (
     partition_of,
 )
 from loopwarden.kafka.registry import RegistryDown
+from loopwarden.model.clock import now_ms
 from loopwarden.model.codec import decode_event, encode_event
 from loopwarden.model.erasure import erased_copy_in
 from loopwarden.model.errors import BadRecord, NewerFormat
 from loopwarden.model.redaction import redact_labels
 from loopwarden.policy.schema import Policy
-from loopwarden.runtime.clock import now_ms
 from loopwarden.runtime.metrics import count_evictions
 from loopwarden.worker.context import WorkerContext
 from loopwarden.worker.tables import Tables

@@ -25,7 +25,7 @@ from loopwarden.adapters.langchain._state import (
 )
 from loopwarden.adapters.langchain._streams import AnyGraph
 from loopwarden.detect import HELD
-from loopwarden.runtime.clock import monotonic_ms
+from loopwarden.model.clock import monotonic_ms
 
 # The parts of LangChain's and LangGraph's ready-made agents, apart from the model's node.
 _PARTS = (START, "tools", "pre_model_hook", "post_model_hook", "generate_structured_response")

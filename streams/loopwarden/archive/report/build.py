@@ -11,12 +11,12 @@ from loopwarden.archive.report.from_memory import MemoryLedger
 from loopwarden.archive.report.ledger import BURN_WINDOW, HORIZON, KillSpend, Ledger
 from loopwarden.archive.report.types import BudgetUse, Estimate, FleetReport
 from loopwarden.archive.store import Archive
+from loopwarden.model.clock import now_ms
 from loopwarden.model.event import ArchivedEvent
 from loopwarden.model.money import to_decimal
 from loopwarden.model.times import MINUTE, format_duration
 from loopwarden.model.verdict import Verdict
 from loopwarden.policy.schema import Policy
-from loopwarden.runtime.clock import now_ms
 
 LATEST_INCIDENTS = 10
 # One costly call just before a kill is no rate.

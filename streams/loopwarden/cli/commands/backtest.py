@@ -12,6 +12,7 @@ from loopwarden.cli import options
 from loopwarden.cli.options import option
 from loopwarden.cli.output import print_json, print_note
 from loopwarden.cli.recordings import OptionalFiles, RunSource
+from loopwarden.model.clock import now_ms
 from loopwarden.model.errors import LoopwardenError, counted, printable, quoted
 from loopwarden.model.event import ArchivedEvent
 from loopwarden.model.money import format_usd, to_usd
@@ -22,7 +23,6 @@ from loopwarden.replay.backtest.comparison import Comparison, RunChange, Stop
 from loopwarden.replay.backtest.history import RecordedRuns, archived, in_files
 from loopwarden.replay.backtest.outcomes import read_outcomes
 from loopwarden.replay.backtest.suggestion import Suggestion, as_toml
-from loopwarden.runtime.clock import now_ms
 
 _PROGRESS_EVENTS = 5000
 

@@ -8,11 +8,11 @@ from loopwarden.cli.connecting import Operator
 from loopwarden.cli.options import Fleet, Json, argument, option, was_typed
 from loopwarden.cli.output import print_note, print_result
 from loopwarden.model.approval import Approval
+from loopwarden.model.clock import now_ms
 from loopwarden.model.errors import LoopwardenError, counted
 from loopwarden.model.times import format_duration
 from loopwarden.model.verdict import Verdict, describe_target
 from loopwarden.policy.manual_shadows import describe_shadow, shadow_from_json
-from loopwarden.runtime.clock import now_ms
 
 ERASING_SECONDS = 600.0
 

@@ -9,6 +9,7 @@ from loopwarden.cli.connecting import Endpoint, Operator
 from loopwarden.cli.options import argument, option, was_typed, with_shared_options
 from loopwarden.cli.output import print_lines, print_note, print_result
 from loopwarden.client.http import HttpClient
+from loopwarden.model.clock import now_ms
 from loopwarden.model.errors import LoopwardenError, printable, quoted, suggestion
 from loopwarden.model.times import format_instant
 from loopwarden.policy.changes import change_lines
@@ -19,7 +20,6 @@ from loopwarden.policy.loading import load_policy, parse_policy
 from loopwarden.policy.manual_shadows import active_shadows, describe_shadow, shadow_to_json
 from loopwarden.policy.names import SeenNames, names_of, unseen_names
 from loopwarden.policy.schema import Policy
-from loopwarden.runtime.clock import now_ms
 
 if TYPE_CHECKING:
     from loopwarden.client.kafka import KafkaClient

@@ -8,13 +8,13 @@ from loopwarden.cli.extras import has_extra, install_line, require_extra
 from loopwarden.cli.logs import Log, LogFormat
 from loopwarden.cli.options import option
 from loopwarden.client.addresses import is_loopback
+from loopwarden.model.clock import now_ms
 from loopwarden.model.errors import LoopwardenError
 from loopwarden.model.signing import Signer
 from loopwarden.model.times import given_duration
 from loopwarden.policy.description import describe
 from loopwarden.policy.loading import load_policy
 from loopwarden.policy.manual_shadows import active_shadows, describe_shadow
-from loopwarden.runtime.clock import now_ms
 from loopwarden.runtime.listening import on_stop_signal
 
 if TYPE_CHECKING:

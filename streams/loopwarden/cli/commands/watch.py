@@ -8,10 +8,10 @@ from loopwarden.cli.options import Json, option
 from loopwarden.cli.output import print_note, print_verdict
 from loopwarden.client import CAUGHT_UP, Client
 from loopwarden.client.replica import Outage, reconnecting
+from loopwarden.model.clock import now_ms
 from loopwarden.model.errors import Unreachable
 from loopwarden.model.standing import Standing
 from loopwarden.model.verdict import Verdict
-from loopwarden.runtime.clock import now_ms
 
 MAX_BACKOFF_SECONDS = 0.5
 

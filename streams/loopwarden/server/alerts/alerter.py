@@ -10,11 +10,11 @@ from itertools import islice
 from pathlib import Path
 
 from loopwarden.model.approval import Approval
+from loopwarden.model.clock import Clock
 from loopwarden.model.erasure import is_erased
 from loopwarden.model.standing import issued_at
 from loopwarden.model.times import DAY
 from loopwarden.model.verdict import ADVISORY, Verdict
-from loopwarden.runtime.clock import Clock
 from loopwarden.runtime.sqlite import StorageFailed
 from loopwarden.server.alerts.message import approval_alert, incident_alert, with_text_of
 from loopwarden.server.alerts.outbox import AlertOutbox

@@ -9,9 +9,9 @@ from typing import NamedTuple
 import httpx
 
 from loopwarden.client.addresses import is_loopback
+from loopwarden.model.clock import Clock
 from loopwarden.model.times import MINUTE
 from loopwarden.runtime.backoff import Backoff
-from loopwarden.runtime.clock import Clock
 from loopwarden.runtime.sqlite import StorageFailed
 from loopwarden.server.alerts.message import Alert
 from loopwarden.server.alerts.outbox import AlertOutbox

@@ -7,6 +7,7 @@ from contextlib import ExitStack, closing, suppress
 
 from loopwarden.archive.follower import ArchiveBatch
 from loopwarden.archive.store import Archive
+from loopwarden.model.clock import now_ms
 from loopwarden.model.erasure import Runs
 from loopwarden.model.event import Event
 from loopwarden.model.lease import is_claim
@@ -15,7 +16,6 @@ from loopwarden.policy.accounts import charged
 from loopwarden.policy.history import Published
 from loopwarden.policy.names import NameCollector, SeenNames
 from loopwarden.policy.schema import ManualShadow, Policy
-from loopwarden.runtime.clock import now_ms
 from loopwarden.runtime.metrics import observe_delay
 from loopwarden.server.embedded.policy_history import PolicyHistory
 from loopwarden.server.embedded.processor import LogProcessor

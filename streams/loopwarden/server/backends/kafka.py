@@ -18,6 +18,7 @@ from loopwarden.kafka.records import EventDecoder
 from loopwarden.kafka.registry import RegistryDown, SchemaRegistry
 from loopwarden.kafka.search import EventSearch
 from loopwarden.kafka.topics import Topics
+from loopwarden.model.clock import now_ms
 from loopwarden.model.erasure import Runs, erasure_event
 from loopwarden.model.errors import LoopwardenError, Unreachable
 from loopwarden.model.event import Event
@@ -27,7 +28,6 @@ from loopwarden.model.verdict import Verdict
 from loopwarden.policy.history import Published
 from loopwarden.policy.names import SeenNames
 from loopwarden.policy.schema import ManualShadow, Policy
-from loopwarden.runtime.clock import now_ms
 from loopwarden.server.backends.kafka_relay import ApprovalRelay
 from loopwarden.server.backends.kafka_source import KafkaSource
 from loopwarden.server.hub import VerdictHub

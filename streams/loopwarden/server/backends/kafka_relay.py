@@ -24,10 +24,10 @@ from loopwarden.kafka.records import (
 )
 from loopwarden.model.approval import Approval
 from loopwarden.model.approval_book import ApprovalBook
+from loopwarden.model.clock import now_ms
 from loopwarden.model.errors import BadRecord, LoopwardenError
 from loopwarden.model.times import DAY
 from loopwarden.runtime.backoff import Backoff
-from loopwarden.runtime.clock import now_ms
 from loopwarden.server.hub import VerdictHub
 
 FIRST_LOOK_BACK = DAY

@@ -11,6 +11,7 @@ from loopwarden.archive.accounts import Cutoff, Spenders
 from loopwarden.archive.report.budgets import MAX_ROWS_PER_BUDGET
 from loopwarden.archive.report.types import BudgetUse
 from loopwarden.archive.run_list import run_summary
+from loopwarden.model.clock import now_ms
 from loopwarden.model.errors import HttpError, quoted
 from loopwarden.model.money import to_nanos
 from loopwarden.model.times import DAY, HOUR, LAST_INSTANT, MINUTE, SECOND
@@ -18,7 +19,6 @@ from loopwarden.model.traits import BUDGET_RULE
 from loopwarden.policy.accounts import pane_width, period_of, runs_out_in
 from loopwarden.policy.description import describe_budget
 from loopwarden.policy.schema import Budget
-from loopwarden.runtime.clock import now_ms
 from loopwarden.server.access.views import policy_for
 from loopwarden.server.console.parameters import required
 from loopwarden.server.console.reads import Reads, Unavailable, attempt

@@ -4,8 +4,8 @@ from typing import Literal, NamedTuple
 
 from loopwarden.archive.activity import describe_set_aside, lately_set_aside
 from loopwarden.archive.runs import last_arrival
+from loopwarden.model.clock import now_ms
 from loopwarden.model.times import MINUTE, SECOND, format_duration
-from loopwarden.runtime.clock import now_ms
 from loopwarden.server.archiving import MAX_LAG_SECONDS
 from loopwarden.server.console.reads import Reads, Unavailable, attempt
 

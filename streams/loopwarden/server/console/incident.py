@@ -10,6 +10,7 @@ from loopwarden.archive.incidents import group_incidents, worst_verdict
 from loopwarden.archive.obedience import Compliance, compliance
 from loopwarden.archive.report.types import BudgetUse
 from loopwarden.archive.run_list import RunSummary, run_summary
+from loopwarden.model.clock import now_ms
 from loopwarden.model.errors import HttpError, quoted
 from loopwarden.model.event import DEFAULT, ArchivedEvent
 from loopwarden.model.standing import issued_at
@@ -18,7 +19,6 @@ from loopwarden.model.verdict import Evidence, Verdict
 from loopwarden.replay.diagram import diagram
 from loopwarden.replay.placing import place
 from loopwarden.replay.timeline import Fold, fold
-from loopwarden.runtime.clock import now_ms
 from loopwarden.server.console.budgets import who_spent
 from loopwarden.server.console.drawings import Drawing, draw_states, draw_waits
 from loopwarden.server.console.obedience import NOT_TOLD, Obedience, obedience, obedience_of_many

@@ -16,8 +16,8 @@ from loopwarden.archive.run_list import (
     run_choices,
 )
 from loopwarden.archive.runs import fleet_names
+from loopwarden.model.clock import now_ms
 from loopwarden.model.traits import RULES
-from loopwarden.runtime.clock import now_ms
 from loopwarden.server.console.parameters import Filters, number
 from loopwarden.server.console.reads import Reads, Unavailable, attempt
 

@@ -7,8 +7,8 @@ from typing import NamedTuple
 from loopwarden.archive import activity
 from loopwarden.archive.incidents import Incident
 from loopwarden.archive.run_list import RunName, states_of_judged
+from loopwarden.model.clock import now_ms
 from loopwarden.model.times import DAY, HOUR, MINUTE, SECOND
-from loopwarden.runtime.clock import now_ms
 from loopwarden.server.console.approvals import waiting
 from loopwarden.server.console.budgets import meters
 from loopwarden.server.console.parameters import Filters

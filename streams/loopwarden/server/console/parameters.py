@@ -3,9 +3,9 @@
 from collections.abc import Collection, Mapping
 
 from loopwarden.archive.run_list import MAX_CHOICES
+from loopwarden.model.clock import now_ms
 from loopwarden.model.errors import HttpError, quoted, suggestion
 from loopwarden.model.times import LAST_INSTANT, parse_moment
-from loopwarden.runtime.clock import now_ms
 
 MAX_DIGITS = 9
 

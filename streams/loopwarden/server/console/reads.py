@@ -15,12 +15,12 @@ from loopwarden.archive.report.types import BudgetUse
 from loopwarden.archive.run_list import RunName, judged_recordings
 from loopwarden.archive.store import Archive
 from loopwarden.model.approval import Approval
+from loopwarden.model.clock import now_ms
 from loopwarden.model.errors import Unreachable
 from loopwarden.model.event import ArchivedEvent
 from loopwarden.model.verdict import Verdict
 from loopwarden.policy.manual_shadows import active_shadows
 from loopwarden.policy.schema import ManualShadow, Policy
-from loopwarden.runtime.clock import now_ms
 from loopwarden.server.access.callers import caller
 from loopwarden.server.access.views import Fleets, verdict_for
 from loopwarden.server.services import Services, services

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from loopwarden.archive.incidents import Incident, group_incidents
 from loopwarden.archive.run_list import RunSummary, run_summary
 from loopwarden.archive.shared_stops import shared_stops
+from loopwarden.model.clock import now_ms
 from loopwarden.model.errors import HttpError, quoted
 from loopwarden.model.event import ArchivedEvent
 from loopwarden.model.verdict import SEVERITY, Verdict
@@ -13,7 +14,6 @@ from loopwarden.replay.diagram import diagram
 from loopwarden.replay.lanes import Lanes
 from loopwarden.replay.placing import counted_steps, place
 from loopwarden.replay.timeline import LONGEST_ROUND, fold
-from loopwarden.runtime.clock import now_ms
 from loopwarden.server.console.approvals import waiting
 from loopwarden.server.console.drawings import draw_states
 from loopwarden.server.console.parameters import number, required

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import msgspec
 
+from loopwarden.model.clock import now_ms
 from loopwarden.policy.history import Published, history_of
 from loopwarden.policy.schema import Policy
-from loopwarden.runtime.clock import now_ms
 
 _log = logging.getLogger(__name__)
 

@@ -8,13 +8,13 @@ from contextlib import suppress
 from loopwarden.detect import Engine, Write
 from loopwarden.model.approval import Approval
 from loopwarden.model.approval_book import ApprovalBook
+from loopwarden.model.clock import Clock, now_ms
 from loopwarden.model.lease import Grant
 from loopwarden.model.lifts import to_lift
 from loopwarden.model.verdict import Verdict
 from loopwarden.policy.loading import parse_policy
 from loopwarden.policy.manual_shadows import with_shadow, with_shadows
 from loopwarden.policy.schema import ManualShadow, Policy
-from loopwarden.runtime.clock import Clock, now_ms
 from loopwarden.runtime.metrics import count_evictions
 from loopwarden.runtime.sqlite import StorageFailed
 from loopwarden.server.embedded.records import Entry, LogRecord, unpack_shadows

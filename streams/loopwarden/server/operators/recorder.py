@@ -12,13 +12,13 @@ from msgspec.structs import replace
 from loopwarden.detect import admit
 from loopwarden.model.actions import Action
 from loopwarden.model.approval import PERSON
+from loopwarden.model.clock import now_ms
 from loopwarden.model.event import DEFAULT, Event
 from loopwarden.model.jsontext import to_text
 from loopwarden.model.redaction import redact
 from loopwarden.model.signing import Signer
 from loopwarden.model.verdict import Verdict, derive_id
 from loopwarden.policy.history import Published
-from loopwarden.runtime.clock import now_ms
 from loopwarden.server.backends import Backend
 
 T = TypeVar("T")

@@ -12,6 +12,7 @@ from msgspec.structs import asdict, replace
 from loopwarden.archive.store import Archive
 from loopwarden.model.actions import Action, Answer, Forget, Kill, Lift, NewPolicy, Release, Shadow
 from loopwarden.model.approval import Approval
+from loopwarden.model.clock import now_ms
 from loopwarden.model.erasure import erased, may_quote
 from loopwarden.model.errors import HttpError, quoted
 from loopwarden.model.event import DEFAULT
@@ -24,7 +25,6 @@ from loopwarden.model.verdict import Scope, Verdict
 from loopwarden.policy.loading import parse_policy
 from loopwarden.policy.manual_shadows import MAX_SHADOWS, active_shadows
 from loopwarden.policy.schema import ManualShadow, Policy
-from loopwarden.runtime.clock import now_ms
 from loopwarden.server.access.callers import Caller
 from loopwarden.server.archiving import Archiving
 from loopwarden.server.backends import Backend

@@ -7,12 +7,12 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 
 from loopwarden.model.actions import Action
+from loopwarden.model.clock import now_ms
 from loopwarden.model.errors import LoopwardenError
 from loopwarden.model.traits import traits_of
 from loopwarden.model.verdict import Verdict
 from loopwarden.policy.manual_shadows import active_shadows
 from loopwarden.policy.schema import ManualShadow, Policy
-from loopwarden.runtime.clock import now_ms
 from loopwarden.server.hub import VerdictHub
 from loopwarden.server.operators.recorder import Recorder, lift_event
 
