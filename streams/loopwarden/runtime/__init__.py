@@ -1,1 +1,1 @@
-"""What every long-running shell needs: the clock, back-off, SQLite, logs and metrics."""
+"""What every long-running shell needs: back-off, SQLite, logs and metrics."""
