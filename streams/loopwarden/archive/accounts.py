@@ -29,7 +29,6 @@ from loopwarden.policy.schema import Policy
 
 SPLITS = ("run", "agent", "model")
 FINE_FOR, FINE, COARSE = HOUR, SECOND, 5 * MINUTE
-_MAX_SLOTS = 200_000
 
 
 class SpendRow(NamedTuple):
@@ -99,8 +98,12 @@ def breakdown(
         if({at} >= {latest - FINE_FOR:d}, {fine}, {coarse}) AS slot"""
     by_then = "" if until is None else f" AND {_before(until)}"
     rows = database.rows(f"""
-        SELECT split, slot, run_key, fleet, if(split = 'agent', agent_type, model) AS name,
-            calls, tokens, usd, count() OVER whole, sum(usd) OVER whole
+        SELECT split, count(), sum(usd),
+            groupArraySortedIf({limit:d})((
+                -usd, run_key, toString(fleet), toString(if(split = 'agent', agent_type, model)),
+                calls, tokens
+            ), split != 'time'),
+            groupArrayIf((slot, usd), split = 'time')
         FROM (
             SELECT run_key, fleet, agent_type, model, slot,
                 multiIf(NOT grouping(run_key), 'run', NOT grouping(fleet), 'agent',
@@ -109,27 +112,23 @@ def breakdown(
             FROM ({_counted(columns, fleets, policy, use)}{by_then})
             GROUP BY GROUPING SETS ((run_key), (fleet, agent_type), (model), (slot))
         )
-        WINDOW whole AS (PARTITION BY split)
-        ORDER BY split = 'time', slot DESC, usd DESC, run_key, fleet, name
-        LIMIT {limit:d} BY split, slot LIMIT {_MAX_SLOTS}""")
-    names = _run_names(database, [key for split, _, key, *_ in rows if split == "run"])
-    found: dict[str, list[Row]] = {split: [] for split in SPLITS}
-    slots = []
-    for split, slot, key, fleet, name, calls, tokens, usd, *whole in rows:
-        if split == "time":
-            slots.append((slot, to_nanos(usd)))
-        else:
-            who = names.get(key, ("", "")) if split == "run" else (fleet, name)
-            found[split].append((*who, calls, tokens, usd, *whole))
-    return Breakdown({s: _ranked(found[s]) for s in SPLITS if s != use.per}, slots[::-1])
+        GROUP BY split""")
+    spenders, slots = {split: Spenders([], 0, 0) for split in SPLITS if split != use.per}, []
+    for split, count, total, greatest, timed in rows:
+        slots += [(slot, to_nanos(usd)) for slot, usd in sorted(timed)]
+        if split in spenders:
+            found = _named(database, greatest, split)
+            spenders[split] = Spenders(found, count - len(found), to_nanos(total))
+    return Breakdown(spenders, slots)
 
 
-def _ranked(rows: Sequence[Row]) -> Spenders:
-    """Each row ends with the number and the spend of all."""
-    found = [SpendRow._make((*row[:4], to_nanos(row[4]))) for row in rows]
-    found.sort(key=lambda spender: (-spender.nanos, spender.fleet, spender.name))
-    count, total = rows[0][-2:] if rows else (0, 0)
-    return Spenders(found, count - len(found), to_nanos(total))
+def _named(database: ClickHouse, greatest: Sequence[Row], split: str) -> list[SpendRow]:
+    runs = _run_names(database, [key for _, key, *_ in greatest]) if split == "run" else {}
+    found = [
+        SpendRow(*runs.get(key, (fleet, name)), calls, tokens, to_nanos(-negated))
+        for negated, key, fleet, name, calls, tokens in greatest
+    ]
+    return sorted(found, key=lambda spender: (-spender.nanos, spender.fleet, spender.name))
 
 
 def panes(
