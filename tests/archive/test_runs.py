@@ -8,6 +8,7 @@ import pytest
 from loopwarden.archive.comparison import Period, compare, label_names, worst_waste
 from loopwarden.archive.obedience import compliance
 from loopwarden.archive.report.build import report_from_archive, report_from_memory
+from loopwarden.archive.report.render import print_report
 from loopwarden.archive.run_list import RunFilter, list_runs, run_summary
 from loopwarden.archive.waste import WASTE_COLUMNS, WasteMarker, waste_row
 from loopwarden.detect import Engine, WasteMeter, waste
@@ -284,3 +285,45 @@ def test_an_error_that_is_cut_short_says_so():
     (item,) = logged(failed)
     error = waste_row(item, "main", {})[WASTE_COLUMNS.index("error")]
     assert (len(error), error[:7], error[-1]) == (160, "denied ", "…")
+
+
+def test_a_run_that_falls_back_was_stuck_under_its_first_label(archive):
+    fallback = [*failing(3), {**think(1), "labels": {"model": "strong"}}]
+    runs = [
+        *run_of("fell", HOUR, {"model": "cheap"}, *fallback, fleet="fallback"),
+        *run_of("fine", HOUR, {"model": "strong"}, think(2), fleet="fallback"),
+        *run_of("silent", HOUR, {"model": "strong"}, fleet="fallback"),
+    ]
+    events, verdicts = judged(runs)
+    archive.insert_events(events)
+    archive.insert_verdicts(verdicts)
+    groups, _ = compare(archive.database, ["fallback"], "model", Period(), 10)
+    expected = [["strong", 2, 0, 1], ["cheap", 1, 1, 1]]
+    assert [[g.value, g.runs, g.stuck, g.costed] for g in groups] == expected
+    assert (groups[0].median, groups[0].wasted) == (200 * CENT, 0)
+    by_label = "SELECT value, sum(runs), sum(stuck), sum(costed_runs) FROM runs_by_label"
+    by_label += " WHERE fleet = 'fallback' GROUP BY value ORDER BY value DESC"
+    assert rows(archive, by_label) == expected
+    stuck = RunFilter(label=("model", "cheap"), verdict="stuck")
+    assert [run.run for run in list_runs(archive.database, ["fallback"], stuck)] == ["fell"]
+
+
+def test_a_retry_is_not_stuck_under_the_label_of_a_healthy_attempt(archive):
+    assert "nightly" in names(archive, label=("prompt", "v2"), verdict="stuck")
+    assert names(archive, label=("prompt", "v1"), verdict="stuck") == []
+
+
+def test_a_report_tells_recordings_from_live_runs(archive, capsys):
+    live = run_of("live", HOUR, {}, *failing(5), fleet="mixed")
+    old = [{**e, "recorded": True} for e in run_of("old", HOUR, {}, *failing(5), fleet="mixed")]
+    events, verdicts = judged([*live, *old])
+    archive.insert_events(events)
+    archive.insert_verdicts(verdicts)
+    for report in (
+        report_from_archive(archive, POLICY, NOW, fleets=["mixed"]),
+        report_from_memory(events, verdicts, POLICY, NOW),
+    ):
+        assert [(count.killed, count.recorded) for count in report.rules] == [(2, 1)]
+        assert [one.run for one in report.latest if one.incident in report.recordings] == ["old"]
+    print_report(report)
+    assert len(re.findall(r"\(recording\b", capsys.readouterr().out)) == 1

@@ -227,6 +227,8 @@ def test_a_fleets_token_sees_a_global_block_and_only_its_own_money(page, tmp_pat
                 for word in ("secret", "classified", "6.75", "7.08", "9.08", "0.33")
                 if word in text
             ], path
+        page.goto(f"{api.url}/budget?name=agent&fleet=secret&holder=main")
+        expect(page.locator("main")).to_contain_text("Your token doesn't cover that fleet")
 
 
 def test_what_runs_out_and_what_does_not(tmp_path):

@@ -24,10 +24,12 @@ class Group(NamedTuple):
     runs: int
     warned: int
     stuck: int
+    costed: int
+    """How many reported a cost. The others' is unknown, so no average takes it for $0."""
+    first_ts: int
     nanos: int
     median: int
     wasted: int
-    first_ts: int
 
 
 class Waste(NamedTuple):
@@ -53,21 +55,23 @@ def compare(
     database: ClickHouse, fleets: Collection[str] | None, label: str, period: Period, limit: int
 ) -> tuple[list[Group], int]:
     """Of the attempts that began in the period, the largest groups, and how many there are."""
-    # Merging one value of each attempt's latest row takes a fifth as long as merging its labels.
+    # The view `attempt_label_rows` for one label, which takes half as long this way.
+    given = f"run_key + attempt AS key, labels[{literal(label)}] AS given"
     values = f"""
-        SELECT run_key + attempt AS key, argMax(labels[{literal(label)}], _block_number) AS value
-        FROM attempt_rows GROUP BY key"""
+        SELECT key, argMaxIf(given, rank, given != '') AS value FROM (
+            SELECT {given}, _block_number AS rank FROM attempt_rows
+            UNION ALL
+            SELECT {given}, bitShiftLeft(count(), 42) + toUInt64(toUnixTimestamp64Milli(max(ts)))
+            FROM waste_rows GROUP BY key, given
+        ) GROUP BY key"""
     rows = database.rows(f"""
-        SELECT value, count() AS runs, countIf(warned), countIf(stuck),
-            sum(spent_usd), medianExactLow(spent_usd), sum(wasted_usd),
-            min(first_ts), count() OVER ()
+        SELECT value, count() AS runs, countIf(warned), countIf(stuck), countIf(spent_usd > 0),
+            min(first_ts), sum(spent_usd), medianExactLowIf(spent_usd, spent_usd > 0),
+            sum(wasted_usd), count() OVER ()
         FROM attempts LEFT JOIN ({values}) AS v ON sipHash64(fleet, run) + attempt = v.key
         WHERE {all_of([in_fleets(fleets), *period.holds("first_ts")])}
         GROUP BY value ORDER BY value = '', runs DESC, value LIMIT {limit:d}""")
-    groups = [
-        Group(value, runs, warned, stuck, to_nanos(usd), to_nanos(median), to_nanos(wasted), began)
-        for value, runs, warned, stuck, usd, median, wasted, began, _ in rows
-    ]
+    groups = [Group._make((*row[:6], *map(to_nanos, row[6:-1]))) for row in rows]
     return groups, rows[0][-1] if rows else 0
 
 

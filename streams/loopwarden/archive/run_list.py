@@ -13,6 +13,13 @@ STATES = ("live", "silent", "ended", "recording")
 VERDICTS = ("kill", "block", "warn", "shadow", "stuck", "none")
 MAX_CHOICES = 200
 MAX_RECORDINGS = 20_000
+JUDGED_RECORDINGS = """
+    SELECT fleet, run FROM life_rows
+    WHERE run_key IN (
+        SELECT run_key FROM attempt_rows
+        WHERE NOT any_live AND run_key IN (SELECT run_key FROM run_verdict_rows)
+    )
+    GROUP BY fleet, run HAVING argMax(state, attempt) = 'recording'"""
 
 RunName = tuple[str | None, str | None]
 
@@ -100,11 +107,19 @@ class RunFilter:
         if self.agent_type:
             yield f"max(has(agent_types, {literal(self.agent_type)}))"
         if self.label:
-            yield f"max({has_label(*self.label)})"
+            yield f"max({self._of_labelled(has_label(*self.label))})"
         if self.since is not None:
             yield f"max(last_ts) >= {instant(self.since)}"
         if self.until is not None:
             yield f"min(first_ts) < {instant(self.until)}"
+
+    def _of_labelled(self, labelled: str) -> str:
+        """As in a comparison, also by a value that it has given up since it wasted steps."""
+        attempts = "run_key + attempt IN (SELECT run_key + attempt FROM {} WHERE {})".format
+        either = f"({labelled} OR {attempts('waste_rows', labelled)})"
+        return (
+            f"{either} AND {attempts('stuck_rows', 'stuck')}" if self.verdict == "stuck" else either
+        )
 
 
 class RunChoices(NamedTuple):
@@ -159,12 +174,7 @@ def states_of_judged(
 def judged_recordings(database: ClickHouse, fleets: Collection[str] | None) -> set[RunName]:
     """The latest to arrive, of the recordings that have a verdict."""
     rows = database.rows(f"""
-        SELECT fleet, run FROM life_rows
-        WHERE run_key IN (
-            SELECT run_key FROM attempt_rows
-            WHERE NOT any_live AND run_key IN (SELECT run_key FROM run_verdict_rows)
-        ) AND {in_fleets(fleets)}
-        GROUP BY fleet, run HAVING argMax(state, attempt) = 'recording'
+        {JUDGED_RECORDINGS} AND {in_fleets(fleets)}
         ORDER BY max(last_heard) DESC LIMIT {MAX_RECORDINGS}""")
     return {(fleet, run) for fleet, run in rows}
 

@@ -1,7 +1,6 @@
 """The archive: what goes in, and the reads that need no SQL from the caller."""
 
 import threading
-import time
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from contextlib import ExitStack
@@ -29,7 +28,7 @@ from loopwarden.archive.retention import Retention, apply_retention, erase_text
 from loopwarden.archive.rows import select_verdicts
 from loopwarden.archive.runs import last_arrival
 from loopwarden.archive.writer import ArchiveWriter
-from loopwarden.model.clock import now_ms
+from loopwarden.model.clock import now_ms, now_ns
 from loopwarden.model.errors import LoopwardenError
 from loopwarden.model.event import ArchivedEvent
 from loopwarden.model.verdict import Verdict
@@ -289,4 +288,4 @@ def _setting(database: ClickHouse, name: str) -> str | None:
 
 
 def _store_setting(database: ClickHouse, name: str, value: str) -> None:
-    database.insert("setting_rows", ("name", "value", "revision"), [(name, value, time.time_ns())])
+    database.insert("setting_rows", ("name", "value", "revision"), [(name, value, now_ns())])

@@ -4,6 +4,8 @@ import time
 from collections.abc import Callable
 
 Clock = Callable[[], int]
+now_ns = time.time_ns
+"""For revisions, two of which may fall in one millisecond."""
 
 
 def now_ms() -> int:

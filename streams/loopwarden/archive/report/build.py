@@ -124,6 +124,7 @@ def _build(ledger: Ledger, policy: Policy, now: int, since: int | None) -> Fleet
         latest=latest,
         budgets=budgets,
         avoided=Estimate(to_decimal(sum(avoided)), len(avoided), METHOD),
+        recordings=ledger.recordings(latest),
     )
 
 

@@ -11,10 +11,11 @@ from loopwarden.archive.report.ledger import (
     BudgetReset,
     Cell,
     KillSpend,
+    RecentSpend,
     Since,
-    Spender,
 )
 from loopwarden.archive.report.types import RuleCount
+from loopwarden.archive.run_list import JUDGED_RECORDINGS, judged_recordings
 from loopwarden.archive.store import Archive
 from loopwarden.model.event import DEFAULT
 from loopwarden.model.money import to_nanos
@@ -49,13 +50,18 @@ class ArchiveLedger:
     def rule_counts(self, since: int) -> list[RuleCount]:
         enforced = (f"countIf(NOT shadow AND action = '{a}')" for a in ("warn", "block", "kill"))
         rows = self._rows(
-            f"SELECT rule, count(), {', '.join(enforced)}, countIf(shadow), countIf(stands) "
+            f"SELECT rule, count(), {', '.join(enforced)}, countIf(shadow), countIf(stands), "
+            f"countIf((ifNull(fleet, ''), ifNull(run, '')) IN ({JUDGED_RECORDINGS})) "
             f"FROM episode_rows WHERE {self._visible} AND {active_since(since)} GROUP BY rule"
         )
         return [RuleCount(*row) for row in rows]
 
     def latest(self, since: int, limit: int) -> list[Incident]:
         return self._archive.incidents(fleets=self._fleets, since=since, limit=limit)
+
+    def recordings(self, incidents: Sequence[Incident]) -> list[str]:
+        runs = judged_recordings(self._archive.database, self._fleets)
+        return [one.incident for one in incidents if (one.fleet, one.run) in runs]
 
     def total(self, since: int) -> int:
         rows = self._rows(f"{first_copies('sum(charged_usd)', since)} AND {self._visible}")
@@ -86,7 +92,7 @@ class ArchiveLedger:
             for fleet, name, in_shadow, sums in rows
         ]
 
-    def spenders(self, since: int, ended_since: int, limit: int) -> list[Spender]:
+    def spenders(self, since: int, ended_since: int, limit: int) -> list[RecentSpend]:
         start = instant(since)
         lately = f"""spend_rows WHERE arrival_day >= toDate({start}) AND ts >= {start}
             AND charged_usd > 0 AND NOT recorded AND {self._visible}"""
@@ -97,7 +103,7 @@ class ArchiveLedger:
             ) AS has_ended
             FROM {lately} GROUP BY ALL HAVING NOT has_ended OR max(ts) >= {instant(ended_since)}
             LIMIT {limit}""")
-        return [Spender(*row) for row in rows]
+        return [RecentSpend(*row) for row in rows]
 
     def resets(self, since: int, until: int, limit: int) -> list[BudgetReset]:
         lifts = f"kind = 'operator' AND status = 'lift' AND ts >= {instant(since)}"

@@ -11,8 +11,8 @@ from loopwarden.archive.report.ledger import (
     BudgetReset,
     Cell,
     KillSpend,
+    RecentSpend,
     Since,
-    Spender,
 )
 from loopwarden.archive.report.types import RuleCount
 from loopwarden.archive.run_states import Inherited
@@ -36,6 +36,7 @@ class MemoryLedger:
         self._spend: dict[tuple[str, str], list[_Spend]] = defaultdict(list)
         self._attempts: dict[tuple[str, str], int] = defaultdict(int)
         self._ended: set[tuple[tuple[str, str], int]] = set()
+        self._live: set[tuple[tuple[str, str], int]] = set()
         self._lifts: dict[str | None, int] = {}
         self._acks: dict[str | None, int] = {}
         self._labels: dict[tuple[str | None, str | None], dict[int, tuple[int, dict[str, str]]]]
@@ -50,6 +51,8 @@ class MemoryLedger:
             at = min(item.ts, item.arrival)
             began, _ = self._labels[run].get(item.attempt, (at, {}))
             self._labels[run][item.attempt] = min(began, at) if item.attempt else 0, names[1]
+            if not event.recorded and event.kind not in ("operator", "ack", "approval"):
+                self._live.add((run, item.attempt))
             if event.kind == "ack":
                 self._acks[event.ref] = min(self._acks.get(event.ref, item.ts), item.ts)
             if event.kind == "run_end":
@@ -73,11 +76,18 @@ class MemoryLedger:
         for incident in self._since(since):
             outcome = "shadow" if incident.shadow else incident.action
             counts[incident.rule].update({"all": 1, outcome: 1, "stands": int(incident.stands)})
-        columns = ("all", "warn", "block", "kill", "shadow", "stands")
+            counts[incident.rule]["recorded"] += len(self.recordings([incident]))
+        columns = ("all", "warn", "block", "kill", "shadow", "stands", "recorded")
         return [RuleCount(rule, *(count[c] for c in columns)) for rule, count in counts.items()]
 
     def latest(self, since: int, limit: int) -> list[Incident]:
         return self._since(since)[:limit]
+
+    def recordings(self, incidents: Sequence[Incident]) -> list[str]:
+        def is_recording(run: tuple[str, str]) -> bool:
+            return run in self._attempts and (run, self._attempts[run]) not in self._live
+
+        return [one.incident for one in incidents if is_recording((one.fleet or "", one.run or ""))]
 
     def total(self, since: int) -> int:
         return sum(s.item.charged for run in self._spend.values() for s in run if s.ts >= since)
@@ -98,14 +108,14 @@ class MemoryLedger:
         cells = [Cell(*key, found) for key, found in sums.items()]
         return sorted(cells, key=lambda c: (-c.sums[0], c.fleet, c.name))[:limit]
 
-    def spenders(self, since: int, ended_since: int, limit: int) -> list[Spender]:
+    def spenders(self, since: int, ended_since: int, limit: int) -> list[RecentSpend]:
         found = {}
         for run, spends in self._spend.items():
             for ts, agent_type, labels, item in spends:
                 has_ended = (run, item.attempt) in self._ended
                 if ts >= (ended_since if has_ended else since) and not item.event.recorded:
                     key = run, agent_type, has_ended, *labels.items()
-                    found[key] = Spender(*run, agent_type, labels, has_ended)
+                    found[key] = RecentSpend(*run, agent_type, labels, has_ended)
         return list(found.values())[:limit]
 
     def resets(self, since: int, until: int, limit: int) -> list[BudgetReset]:

@@ -27,7 +27,7 @@ class Cell(NamedTuple):
     sums: Sequence[int]
 
 
-class Spender(NamedTuple):
+class RecentSpend(NamedTuple):
     fleet: str
     run: str
     agent_type: str
@@ -61,6 +61,9 @@ class Ledger(Protocol):
 
     def latest(self, since: int, limit: int) -> list[Incident]: ...
 
+    def recordings(self, incidents: Sequence[Incident]) -> list[str]:
+        """The ids of those whose run is a recording."""
+
     def total(self, since: int) -> int: ...
 
     def cells(self, per: str, starts: Sequence[Since], recorded: bool, limit: int) -> list[Cell]:
@@ -70,7 +73,7 @@ class Ledger(Protocol):
         `default` has none, since each agent in it is counted alone.
         """
 
-    def spenders(self, since: int, ended_since: int, limit: int) -> list[Spender]:
+    def spenders(self, since: int, ended_since: int, limit: int) -> list[RecentSpend]:
         """Who has spent live `since` then; or in a run that has ended, since `ended_since`."""
 
     def resets(self, since: int, until: int, limit: int) -> list[BudgetReset]:

@@ -31,13 +31,18 @@ def _rules(report: FleetReport) -> Iterator[str]:
         for count in report.rules
     ]
     yield from table_lines(head, rows, right=range(1, len(head)), indent="  ")
+    if recorded := sum(count.recorded for count in report.rules):
+        yield f"  About recordings, in which nobody was stopped: {recorded:,} of these."
 
 
 def _latest(report: FleetReport) -> Iterator[str]:
     if report.latest:
         yield "Latest incidents (UTC)"
     for incident in report.latest:
-        notes = [name for name in ("shadow", "stands", "lifted") if getattr(incident, name)]
+        notes = ["recording"] if incident.incident in report.recordings else []
+        notes += [name for name in ("shadow", "lifted") if getattr(incident, name)]
+        if incident.stands:
+            notes.append("a lesser verdict stands" if incident.lifted else "stands")
         notes += ["false alarm"] if incident.false_alarm else []
         remark = f"  ({', '.join(notes)})" if notes else ""
         yield printable(

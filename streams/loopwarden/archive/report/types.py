@@ -24,6 +24,8 @@ class RuleCount(msgspec.Struct, frozen=True):
     killed: int
     shadow: int
     standing: int
+    recorded: int = 0
+    """How many of them are about recordings, which nobody was stopped in."""
 
 
 class BudgetUse(msgspec.Struct, frozen=True):
@@ -75,6 +77,8 @@ class FleetReport(msgspec.Struct, frozen=True):
     latest: list[Incident]
     budgets: list[BudgetUse]
     avoided: Estimate
+    recordings: list[str] = []
+    """Those of the `latest` incidents that are about recordings, by id."""
 
     def to_json(self) -> bytes:
         fields = msgspec.to_builtins(self, builtin_types=(Decimal,))

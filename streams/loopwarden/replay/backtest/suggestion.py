@@ -33,7 +33,7 @@ class Suggestion:
 
 
 @dataclass(slots=True)
-class _Usage:
+class _RunTotals:
     tool_calls: int = 0
     llm_calls: int = 0
     spent: int = 0
@@ -47,7 +47,7 @@ class _Usage:
 def suggest(
     items: Iterable[ArchivedEvent], policy: Policy, rate: Fraction, outcomes: Outcomes
 ) -> list[Suggestion]:
-    by_fleet: dict[str, list[_Usage]] = defaultdict(list)
+    by_fleet: dict[str, list[_RunTotals]] = defaultdict(list)
     for key, usage in _usages(items, policy):
         usage.succeeded = outcome_of(outcomes, *key, usage.succeeded)
         by_fleet[key[0]].append(usage)
@@ -77,9 +77,9 @@ def as_toml(suggestions: Iterable[Suggestion], rate: Fraction) -> Iterator[str]:
             yield f"limit_usd = {to_decimal(found.limit).normalize():f}"
 
 
-def _usages(items: Iterable[ArchivedEvent], policy: Policy) -> Iterator[tuple[RunKey, _Usage]]:
+def _usages(items: Iterable[ArchivedEvent], policy: Policy) -> Iterator[tuple[RunKey, _RunTotals]]:
     """Counted as the rules count. The run `default` is no one task, and is left out."""
-    runs: dict[RunKey, _Usage] = {}
+    runs: dict[RunKey, _RunTotals] = {}
     for item in items:
         event = item.event
         key = event.fleet, event.run
@@ -88,7 +88,7 @@ def _usages(items: Iterable[ArchivedEvent], policy: Policy) -> Iterator[tuple[Ru
         earlier = runs.pop(key, None) if event.kind == "run_start" else None
         if earlier and (earlier.steps or earlier.succeeded is not None):
             yield key, earlier
-        usage = runs.get(key) or runs.setdefault(key, _Usage())
+        usage = runs.get(key) or runs.setdefault(key, _RunTotals())
         check_run_count(len(runs))
         roles = policy.for_fleet(event.fleet).agents
         judged = event.agent not in roles.people and event.agent not in roles.machinery
@@ -101,7 +101,7 @@ def _usages(items: Iterable[ArchivedEvent], policy: Policy) -> Iterator[tuple[Ru
     yield from runs.items()
 
 
-def _for_fleet(fleet: str, runs: list[_Usage], rate: Fraction) -> Suggestion:
+def _for_fleet(fleet: str, runs: list[_RunTotals], rate: Fraction) -> Suggestion:
     good = [usage for usage in runs if usage.succeeded]
     spends = any(usage.spent for usage in runs)
     each = rate / 2 if spends else rate
