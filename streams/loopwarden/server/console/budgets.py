@@ -85,7 +85,7 @@ def budget_page(reads: Reads, asked: Mapping[str, str]) -> dict[str, object]:
         "name": name,
         "budget_rule": BUDGET_RULE,
         "terms": visible[name],
-        "is_hidden": "fleet" in asked and not reads.sees(asked["fleet"]),
+        "is_hidden": asked.get("fleet") and not reads.sees(asked["fleet"]),
         "found": None,
         "accounts": [],
         "more": 0,
