@@ -31,10 +31,7 @@ def test_a_recording_gives_the_verdicts_of_scan(name, tmp_path):
         done = cli("send", "--url", server.url, scenario.path)
         assert (done.returncode, done.stdout) == (0, f"Sent {len(scenario.events)} events.\n")
         heard = [take() for _ in expected]
-    assert comparable(heard, ["reason"]) == comparable(expected, ["reason"]) != []
-    # A server has live accounts too, so it says which one a budget's verdict is about.
-    reasons = [verdict.reason.replace("In recordings, runs", "Runs") for verdict in heard]
-    assert sorted(reasons) == sorted(verdict.reason for verdict in expected)
+    assert comparable(heard) == comparable(expected) != []
 
 
 def test_unreadable_lines_are_named_and_the_rest_is_sent(server, tmp_path):

@@ -89,7 +89,6 @@ def test_a_manual_shadow_spares_its_fleet_a_global_block_until_it_ends():
 def test_a_recording_blocks_no_live_agent(age):
     live = Live(f"{PER_AGENT}\n[budgets.global]\nlimit_usd = 11")
     blocks = live.send(spend(12, ts=START - age, recorded=True))
-    assert {v.reason.partition(",")[0] for v in blocks} == {"In recordings"}
     assert [verdict.action for verdict in blocks] == ["block"] * 2
     assert all(block.run == "r" or block.until < live.now for block in blocks)
     assert not any(stands_at(block, live.now) for block in blocks)

@@ -1,6 +1,6 @@
 """What a budget's verdicts say."""
 
-from loopwarden.detect.account import Account, RecordedAccount, ShadowAccount
+from loopwarden.detect.account import Account, ShadowAccount
 from loopwarden.detect.findings import Finding
 from loopwarden.detect.issuing import evidence
 from loopwarden.detect.run import LiveRun, Step
@@ -74,10 +74,7 @@ def account_spender(account: Account, budget: Budget) -> tuple[Scope, str]:
         "global": ("global", f"All fleets{apart} together have"),
         "label": ("label", f"Runs{apart} for {label} {holder} have"),
     }
-    scope, who = scopes[per]
-    if isinstance(account, RecordedAccount):
-        who = f"In recordings, {who[0].lower()}{who[1:]}"
-    return scope, who
+    return scopes[per]
 
 
 def account_finding(
