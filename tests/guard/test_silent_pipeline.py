@@ -11,6 +11,11 @@ from loopwarden.client import Lag
 from loopwarden.client.http import HttpClient
 from loopwarden.client.kafka import KafkaClient
 from loopwarden.guard import health, link
+from loopwarden.guard.judge import LocalJudge
+from loopwarden.guard.local_run import LocalRun
+from loopwarden.guard.privacy import Privacy
+from loopwarden.model.clock import now_ms
+from loopwarden.model.event import Event
 from loopwarden.policy.loading import parse_policy
 from tests.gateway.site import Site
 from tests.guard.support import fail, refusal, work
@@ -241,3 +246,15 @@ def test_fail_closed_notices_a_hung_worker(make_guard, kafka, namespace, start_w
         wait_until(lambda: not any(map(refusal, agents)), "both to open again")
         for guard in guards:
             guard.close()
+
+
+def test_a_kill_in_shadow_is_not_taken_for_overruled():
+    judge = LocalJudge("f", parse_policy('mode = "shadow"'), Privacy("full", True), connected=True)
+    judge.following, heard = True, []
+    judge.on_verdict = lambda verdict: heard.append(verdict.action)
+    judge.open(run := LocalRun("f", "r", joined=True, spans_processes=True))
+    judge.health.take_lag(Lag(0, 0), now_ms() + 600_000)
+    for _ in range(10):
+        judge.record(run.address(Event(kind="tool_call", tool="get", args="{}", error="no")))
+        judge.tick()
+    assert heard == ["warn", "block"]

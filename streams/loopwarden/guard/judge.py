@@ -277,6 +277,8 @@ class LocalJudge:
     def _is_overruled_kill(self, verdict: Verdict) -> bool:
         if verdict.action != "kill" or not verdict.run or traits_of(verdict).is_budget:
             return False
+        if verdict.shadow:  # Guards don't hear of the pipeline's.
+            return False
         standing = self._standing.matching(now_ms(), self.fleet, verdict.run)
         return not any(v.action == "kill" and v.agent in (None, verdict.agent) for v in standing)
 
