@@ -127,3 +127,10 @@ def test_fingerprints_alone_give_the_same_verdicts(scenario):
     whole, withheld = (scan(events, scenario.policy_text) for events in (scenario.events, bare))
     assert outline(withheld) == outline(whole)
     assert [verdict.id for verdict in withheld] == [verdict.id for verdict in whole]
+
+
+def test_an_id_that_holds_the_digits_of_a_unix_time_is_still_an_id():
+    ids = [b"be1912900510643b0702856c", b"aa311fa7f1897815773ee266", b"faac8e3c8489c8e12b940c72"]
+    for form in (b"Request id %s", b"trace req_%s done", b"sha %s at 1767139200"):
+        assert len({without_noise(form % one) for one in ids}) == 1
+    assert without_noise(b"web1767139200") == without_noise(b"web1767139999")

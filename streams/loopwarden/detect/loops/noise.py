@@ -29,7 +29,10 @@ _CLOCK = re.compile(
     rb":[0-5][0-9](?::[0-9]{2}(?:[.,][0-9]+)?)?(?![0-9:])"
     rb"(?:Z|[+-][0-9]{2}:?[0-9]{2}| ?[AaPp][Mm]\b)?"
 )
-_UNIX_TIME = re.compile(rb"1(?<![0-9]1)[5-9][0-9]{8}(?:[0-9]{3}){0,3}(?:\.[0-9]+)?(?![0-9])")
+_HEX_ID_OR_UNIX_TIME = re.compile(
+    rb"(?<![0-9A-Za-z])((?=[0-9]*+[a-f])[0-9a-f]{11,}+)(?![0-9A-Za-z])"
+    rb"|1(?<![0-9]1)[5-9][0-9]{8}(?:[0-9]{3}){0,3}(?:\.[0-9]+)?(?![0-9])"
+)
 _DURATION = re.compile(
     rb"0(?<![\w.]0)(?:[0-9]*+(?:[.,][0-9]++)? ?"
     rb"(?:(?:milli|micro|nano)?seconds?|m?secs?|minutes?|mins?|hours?|tokens|[mnu]?s|h"
@@ -89,7 +92,8 @@ def _without_times(text: bytes, outline: str) -> bytes:
     if "0:00" in outline:
         text = _CLOCK.sub(b"~", text)
     if "0000000000" in outline:
-        text = _UNIX_TIME.sub(b"~", text)
+        # An id may hold such digits by chance, and must stay whole to be known as an id.
+        text = _HEX_ID_OR_UNIX_TIME.sub(lambda found: found[1] or b"~", text)
     if "0a" in outline or "0 a" in outline or not text.isascii():
         # A pattern that starts with one fixed character is searched for far faster.
         durations = [found.span() for found in _DURATION.finditer(text.translate(ZEROS))]
